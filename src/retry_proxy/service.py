@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
@@ -13,6 +14,7 @@ from aiohttp import web
 from retry_proxy import __version__
 from retry_proxy.admin.app import admin_app
 from retry_proxy.advice import check
+from retry_proxy.config import effective
 from retry_proxy.config.problems import ConfigError, Problem
 from retry_proxy.config.settings import Settings, explained
 from retry_proxy.config.values import UNMATCHED
@@ -34,7 +36,7 @@ from retry_proxy.proxy.listeners import Listeners
 from retry_proxy.proxy.respond import with_verdict
 from retry_proxy.routing.router import Router
 from retry_proxy.routing.table import RouteTable, compile_table
-from retry_proxy.telemetry.log import Log
+from retry_proxy.telemetry.log import LINES_A_SECOND, Log
 from retry_proxy.telemetry.metrics import Metrics
 from retry_proxy.telemetry.recorder import describe_crash
 
@@ -60,7 +62,7 @@ class Service:
         self._clock = Clock()
         self._dialer = Dialer()
         self._records: SqliteRecords | None = None
-        table, self._warnings = self._load()
+        table, self._warnings, self.metrics.config_hash = self._load()
         self._tracing = None
         if settings.tracing == "otlp":
             from retry_proxy.features.tracing import tracer
@@ -107,6 +109,12 @@ class Service:
         )
         self._warn()
         self._follow_store()
+
+    def settings_of(self, route: str) -> dict[str, Any]:
+        """As the file in force has them, without secrets."""
+        config = self._handler.router.table.config
+        names = [each.name for each in config.file.routes]
+        return effective.flatten(config, names.index(route)) if route in names else {}
 
     def ask_for_reload(self) -> None:
         self._reload_wanted.set()
@@ -167,7 +175,9 @@ class Service:
     async def _reload(self) -> None:
         """A failure changes nothing."""
         try:
-            table, self._warnings = await asyncio.to_thread(self._load)
+            table, self._warnings, digest = await asyncio.to_thread(self._load)
+            found = effective.changes(self._handler.router.table.config, table.config)
+            changes = await asyncio.to_thread(list, islice(found, LINES_A_SECOND + 1))
             with self._listeners.changing_to(table.listeners):
                 router = self._route(table, self._handler.router)
         except Exception as error:
@@ -187,7 +197,14 @@ class Service:
         # collection would otherwise not come for hundreds of reloads.
         gc.collect()
         self.metrics.reloaded(True)
-        self._log.event("info", "config_reloaded", result="success", routes=len(table.routes))
+        self.metrics.config_hash = digest
+        for route, (key, old, new) in changes[:LINES_A_SECOND]:
+            self._log.event("info", "setting_changed", route=route, key=key, old=old, new=new)
+        fields = {
+            "routes": len(table.routes),
+            "more_changes": bool(changes[LINES_A_SECOND:]) or None,
+        }
+        self._log.event("info", "config_reloaded", result="success", hash=digest, **fields)
         self._warn()
 
     def _route(self, table: RouteTable, previous: Router | None) -> Router:
@@ -206,8 +223,8 @@ class Service:
             if router.store is not None:
                 router.store.report_to(self._log.event)
 
-    def _load(self) -> tuple[RouteTable, list[Problem]]:
-        """With its warnings. Raises ConfigError."""
+    def _load(self) -> tuple[RouteTable, list[Problem], str]:
+        """With its warnings and its hash. Raises ConfigError."""
         config = self._file.load(self._settings)
         table = compile_table(config, self._settings.listen)
         if self._records is None and any(route.dedupe for route in table.routes):
@@ -216,7 +233,8 @@ class Service:
             # Beside a store, a file that is left from before still knows its keys.
             if os.path.exists(file := file_for(self._settings)) or table.store is None:
                 self._records = SqliteRecords(file, self._clock.unix, self._log.event)
-        return table, check.warnings(config, table) if self._has_file else []
+        warnings = check.warnings(config, table) if self._has_file else []
+        return table, warnings, effective.digest(config)
 
 
 async def serve(settings: Settings) -> None:

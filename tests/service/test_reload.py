@@ -155,3 +155,12 @@ def test_the_routes_that_a_reload_retires_are_freed(upstream, proxy):
     for _ in range(5):
         assert running.reload(file)["result"] == "success"
     assert [each["alive"] for each in running.events("routes")][-1] <= 2
+
+
+def test_a_reload_logs_what_changed_and_the_metrics_name_the_new_file(upstream, proxy):
+    app = upstream()
+    running = proxy(one_route(app))
+    digest = running.reload(one_route(app, {"timeouts": {"attempt": "500ms"}}))["hash"]
+    [line] = running.events("setting_changed")
+    assert (line["key"], line["old"], line["new"]) == ("timeouts.attempt", "off", "500ms")
+    assert running.metric("config_info", hash=digest) == running.metric("config_info") == 1

@@ -1,6 +1,7 @@
 """What would happen to one request. No secret, and no text of a body, enters an explanation."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
@@ -11,20 +12,19 @@ from retry_proxy.advice.faults import (
     treatments,
     with_stand_ins,
 )
-from retry_proxy.advice.provenance import Setting, settings_of, variables_at, variables_in_policy
 from retry_proxy.advice.shadowing import left_to_rules
 from retry_proxy.advice.timeline import MakeRequest, Timeline, spell_wait, timeline
-from retry_proxy.config import inherit
+from retry_proxy.config import effective, inherit
 from retry_proxy.config.combine import Config
 from retry_proxy.config.compiled import RouteConfig
-from retry_proxy.config.problems import KeyPath
+from retry_proxy.config.effective import variables_at
+from retry_proxy.config.problems import KeyPath, spell_key
 from retry_proxy.config.units import spell_duration
-from retry_proxy.config.values import HIDDEN
+from retry_proxy.config.values import HIDDEN, masked_target
 from retry_proxy.features.dedupe.layer import key_of
 from retry_proxy.features.fallback import explain as fallback
 from retry_proxy.http import paths
 from retry_proxy.http.content import NOT_JSON, Reader, media_type, request_reader
-from retry_proxy.http.identity import masked_path
 from retry_proxy.http.messages import Response
 from retry_proxy.http.outcome import Abort, Reason
 from retry_proxy.protection.live import attempts_wanted
@@ -68,26 +68,24 @@ class Explanation:
         """`port` is that of the request's URL, which chooses the listener."""
         self._config = config
         self._request = request = make()
-        target = _masked(request.target)
+        target = masked_target(request.target)
         self.facts = Facts(f"{request.method} {target}{', a gRPC call' * request.is_grpc}")
         self.facts.fields.update(method=request.method, target=target, grpc=request.is_grpc)
         self.response: Facts | None = None
-        self.settings: list[Setting] = []
+        self.settings: list[dict[str, str]] = []
         self.timelines: list[Timeline] = []
         if (found := self._find_route(port)) is None:
             return
         self._index, self._route = index, route = found
-        self._key = (
-            variables_in_policy(config, index, "retry", "idempotency_header")
-            or route.policy.idempotency_header
-        )
+        path = inherit.place(config.layers[index], ("retry", "idempotency_header"))
+        self._key = (path and variables_at(config, *path)) or route.policy.idempotency_header
         reader = self._read(request.body.take() if request.body else b"")
         self._destinations()
         is_safe_by_body = self._repeatable(reader) == "body"
         self._grpc_statuses()
         self._body(reader)
         self._features(is_safe_by_body)
-        self.settings = settings_of(config, index)
+        self.settings = list(self._settings())
         if sample and self._judge(sample):
             fault = LastingFault("the sample response", sample)
             self.timelines.append(timeline(route, make, fault))
@@ -140,7 +138,7 @@ class Explanation:
 
     def _destinations(self) -> None:
         config, upstream = self._config, self._route.upstream
-        target = _masked(paths.strip_prefix(self._request.target, self._route.stripped))
+        target = masked_target(paths.strip_prefix(self._request.target, self._route.stripped))
         urls, entries = [], []
         for position, url in enumerate(upstream.urls):
             path: KeyPath = ("routes", self._index, "upstream", position)
@@ -265,6 +263,28 @@ class Explanation:
         ):
             say(label, words, **{key: value})
 
+    def _settings(self) -> Iterator[dict[str, str]]:
+        """Each with where it came from. Rules and their like get a row each."""
+        config, index = self._config, self._index
+        entry, name = config.entries.get(index), variables_at(config, "routes", index, "name")
+        hidden = (f"{entry.name}/", f"{name}/") if entry and entry.name and name else ("", "")
+        for each in effective.settings_of(config, index):
+            layer = inherit.origin(config.layers[index], each.key)
+            value = each.shown(config, hides_numbers=True)
+            is_split = each.key[-1] in ("rules", "safe_when", "inject") and value != []
+            for item, shown in enumerate(value if is_split else [value]):
+                path, source = each.path and each.path + (item,) * is_split, "default"
+                if path and config.written(path) is not None:
+                    source = "{0.source}:{0.line}".format(config.problem(path, ""))
+                if layer and layer.name:
+                    source = f"{source} (policy {layer.name})" if path else f"built-in {layer.name}"
+                key = spell_key(each.key + (item,) * is_split).replace(*hidden)
+                yield {
+                    "key": key,
+                    "value": effective.spell(shown).replace(*hidden),
+                    "source": source,
+                }
+
     def _limits(self) -> None:
         wanted = attempts_wanted(self._request)
         lowered = wanted if wanted < self._route.policy.max_attempts else None
@@ -322,7 +342,3 @@ class Explanation:
         wait = round(asked, 3) if isinstance(asked, float) else None
         facts.say("asks to wait", spell_duration(wait) if wait else "", retry_after=wait)
         return verdict is not None
-
-
-def _masked(target: str) -> str:
-    return masked_path(target) + (f"?{HIDDEN}" if target.partition("?")[2] else "")

@@ -114,7 +114,7 @@ def _as_json(found: Explanation) -> dict[str, object]:
         return found.facts.fields
     return found.facts.fields | {
         "response": found.response and found.response.fields,
-        "settings": [asdict(each) for each in found.settings],
+        "settings": found.settings,
         "faults": [asdict(each) for each in found.timelines],
     }
 
@@ -125,7 +125,8 @@ def _lines(found: Explanation, of_call: bool) -> Iterator[str]:
         yield from ("", *_table(found.response.title, found.response.rows))
     if not found.timelines:
         return
-    yield from ("", *_table("Settings", [(it.key, it.source, it.value) for it in found.settings]))
+    rows = [(each["key"], each["source"], each["value"]) for each in found.settings]
+    yield from ("", *_table("Settings", rows))
     yield "\nIf every attempt meets the same fault, with each wait at its longest:"
     alike: dict[tuple[str, ...], list[str]] = {}
     for each in found.timelines:

@@ -11,6 +11,7 @@ from typing import Any
 from retry_proxy.config import inherit
 from retry_proxy.config.document import Document
 from retry_proxy.config.inherit import Layer
+from retry_proxy.config.policy_schema import PolicySection
 from retry_proxy.config.problems import ConfigError, KeyPath, Problem
 from retry_proxy.config.schema import FileSection, RouteSection, UseSection
 from retry_proxy.config.upstream_schema import entries_at
@@ -27,7 +28,9 @@ class Config:
 
     file: FileSection
     document: Document
+    sources: list[tuple[FileSection, Document]]  # as written: this file, and those that it uses
     layers: list[list[Layer]] = field(default_factory=list)  # of each route's policy
+    policies: list[PolicySection] = field(default_factory=list)  # those layers, merged
     entries: dict[int, RouteSection] = field(default_factory=dict)  # each used route's `use`
     moved: dict[KeyPath, tuple[Document, KeyPath]] = field(default_factory=dict)
 
@@ -62,7 +65,7 @@ class Config:
 
 def combine(file: FileSection, document: Document, load: Callable[[Path], Config]) -> Config:
     """Raises ConfigError."""
-    combiner = _Combiner(Config(file, document))
+    combiner = _Combiner(Config(file, document, [(file, document)]))
     for position, route in enumerate(file.routes):
         path = ("routes", position)
         layers = inherit.layers(file.policies, Layer(None, (*path, "policy"), route.policy))
@@ -72,6 +75,7 @@ def combine(file: FileSection, document: Document, load: Callable[[Path], Config
             combiner.add(route, layers, document, path)
     parts = {"routes": tuple(combiner.routes.values()), "upstreams": combiner.upstreams}
     combiner.config.file = file.model_copy(update=parts)
+    combiner.config.policies += inherit.merge_all(combiner.config.layers)
     return combiner.config
 
 
@@ -97,6 +101,8 @@ class _Combiner:
 
     def use(self, entry: UseSection, at: KeyPath, over: list[Layer], used: Config) -> None:
         main, moved = self.config.document, self.config.moved
+        if all(used.document is not known for _, known in self.config.sources):
+            self.config.sources += used.sources
         prefix = f"{entry.name}-" if entry.name else ""
         # The main file's `default` is laid over the used policy only if the entry names it.
         is_named = entry.given("policy") and entry.policy.extends == inherit.DEFAULT

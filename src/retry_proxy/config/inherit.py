@@ -1,6 +1,6 @@
 """`extends`: a policy is a stack of layers, each merged over the one before."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from pathlib import Path
@@ -52,6 +52,16 @@ def layers(policies: Mapping[str, PolicySection], top: Layer) -> list[Layer]:
 
 def merge(stack: list[Layer]) -> PolicySection:
     return reduce(_over, (layer.section for layer in stack))
+
+
+def merge_all(stacks: list[list[Layer]]) -> Iterator[PolicySection]:
+    """Stacks whose layers say the same get the very same policy."""
+    merged: dict[tuple[int, ...], PolicySection] = {}
+    for stack in stacks:
+        key = tuple(id(it.section) for it in stack if it.section.model_fields_set - {"extends"})
+        if key not in merged:
+            merged[key] = merge(stack)
+        yield merged[key]
 
 
 def origin(stack: Sequence[Layer], key: KeyPath) -> Layer | None:

@@ -34,6 +34,10 @@ _SAMPLES = {"number": ("1", "200"), "boolean": ("true", "false")}
 _TEXT = {"type": "string"}
 
 
+class Public(str):
+    """A dumped number or choice, which is no secret even if it came from a variable."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class ValueType:
     """A type of value, declared once for the loader, the JSON Schema, the manual and `explain`."""
@@ -50,7 +54,7 @@ class ValueType:
             schema = handler(source)
         else:
             schema = core_schema.no_info_plain_validator_function(lambda value: parse(text(value)))
-        show = core_schema.plain_serializer_function_ser_schema(self.show)
+        show = core_schema.plain_serializer_function_ser_schema(self._dump)
         return {**schema, "serialization": show}
 
     def __get_pydantic_json_schema__(self, *_: object) -> Schema:
@@ -76,6 +80,10 @@ class ValueType:
 
         name = f"{self.name.replace(' or ', ', ')} or {word}"
         return ValueType(name, parse, show, (*self.words, word))
+
+    def _dump(self, value: Any) -> str:
+        is_public = isinstance(value, int | float | range | None) or value in self.words
+        return Public(self.show(value)) if is_public else self.show(value)
 
     def _takes(self, sample: str) -> bool:
         try:

@@ -17,6 +17,7 @@ from retry_proxy.config.document import BLANK
 from retry_proxy.config.problems import closest, suggest
 from retry_proxy.config.section import Many, ValueType, Words, one_of, text, verbatim, whole
 from retry_proxy.http import heads
+from retry_proxy.http.identity import masked_path
 from retry_proxy.http.matching import Pattern, Wanted
 from retry_proxy.http.outcome import Fault, GrpcStatus
 from retry_proxy.http.paths import has_dot_segment
@@ -122,6 +123,15 @@ def _probe_path(value: str) -> str:
     if not value.startswith("/"):
         raise ValueError("a path starts with /; add one")
     return encode_path(value)
+
+
+def masked_target(target: str) -> str:
+    return masked_path(target) + (f"?{HIDDEN}" if target.partition("?")[2] else "")
+
+
+def _show_regex(regex: Pattern) -> str:
+    """Its words are masked as a path's segments are."""
+    return re.sub(r"(?a)[\w-]+", lambda word: masked_path(f"/{word[0]}")[1:], regex.pattern)
 
 
 def _regex(value: Any) -> Pattern:
@@ -264,10 +274,9 @@ GrpcStatuses = Words[Annotated[GrpcStatus, _grpc_status]]
 Methods = Words[Annotated[str, ValueType("method", parse_method, words=METHODS)]]
 Hosts = Words[Annotated[str, ValueType("host", _host)]]
 ServerName = Annotated[str, ValueType("name", _server_name)]
-UrlPath = Annotated[str, ValueType("path", _path)]
-_hide_query = partial(re.sub, r"\?.*", f"?{HIDDEN}")
-ProbePath = Annotated[str, ValueType("path and query", _probe_path, _hide_query)]
-Regex = Annotated[Pattern, PlainValidator(_regex), ValueType("regex", show=attrgetter("pattern"))]
+UrlPath = Annotated[str, ValueType("path", _path, masked_path)]
+ProbePath = Annotated[str, ValueType("path and query", _probe_path, masked_target)]
+Regex = Annotated[Pattern, PlainValidator(_regex), ValueType("regex", show=_show_regex)]
 
 HeaderName = Annotated[str, ValueType("header name", _header_name)]
 EditableHeader = Annotated[str, ValueType("header name", _editable_header)]

@@ -39,6 +39,7 @@ _NEEDS_PREFIX = (
 class RouteTable:
     """One file, compiled. It holds no state, so `check` and `explain` use it too."""
 
+    config: Config
     routes: tuple[RouteConfig, ...]
     matcher: Matcher
     guards_dots: bool  # whether `..` could lead a request out of what its route allows
@@ -78,7 +79,8 @@ def compile_table(config: Config, *main: Address) -> RouteTable:
     urls = (url for route in routes for upstream in route.upstreams() for url in upstream.urls)
     guards_dots = any(route.match.reads_path for route in routes) or any(url.base for url in urls)
     matcher = Matcher([route.match for route in routes])
-    return RouteTable(routes, matcher, guards_dots, config.file.limits, store, compiler.listeners)
+    limits = config.file.limits
+    return RouteTable(config, routes, matcher, guards_dots, limits, store, compiler.listeners)
 
 
 class _Compiler:
@@ -94,7 +96,7 @@ class _Compiler:
                 self._add_listener(route.listen, ("routes", index, "listen"))
         self._upstreams = UpstreamCompiler(config, self._is_this_proxy, self._refuse)
         self._has_many_upstreams = len({route.upstream for route in config.file.routes}) > 1
-        self._policies: dict[tuple[int, ...], tuple[Policy, DedupeSection | None]] = {}
+        self._policies: dict[int, tuple[Policy, DedupeSection | None]] = {}
 
     def route(self, index: int, section: RouteSection) -> RouteConfig:
         (policy, dedupe), path = self._policy(index), ("routes", index, "upstream")
@@ -178,14 +180,9 @@ class _Compiler:
         return compile_fallback(section, primary, other, partial(self._refuse, path))
 
     def _policy(self, index: int) -> tuple[Policy, DedupeSection | None]:
-        """Routes whose layers say the same share one."""
-        layers = self._config.layers[index]
-        key = tuple(
-            id(each.section) for each in layers if each.section.model_fields_set - {"extends"}
-        )
-        if key in self._policies:
+        layers, merged = self._config.layers[index], self._config.policies[index]
+        if (key := id(merged)) in self._policies:
             return self._policies[key]
-        merged = inherit.merge(layers)
         if merged.breaker and (unused := merged.breaker.unused()):
             self._refuse(("routes", index, "policy", "breaker"), unused)
         policy = compile_policy(merged)

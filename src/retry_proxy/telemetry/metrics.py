@@ -34,6 +34,7 @@ class Metrics:
         self.quotas = Quotas(disk_failed=lambda why: log.event("error", "replay_failed", error=why))
         self.store: Store | None = None
         self.last_reload_successful = True
+        self.config_hash = ""
         self._reloads = {"success": 0, "failure": 0}
         self._log = log
         self._access_log = access_log
@@ -70,6 +71,8 @@ class Metrics:
         yield _by("store", Gauge, "replay_bytes", "Copies of request bodies now kept.", used)
         yield _by("result", Counter, "config_reloads", "Reloads of the policy file.", self._reloads)
         yield _by("version", Gauge, "build_info", "Always 1.", {__version__: 1})
+        help = "Always 1. The hash names the policy file in force."
+        yield _by("hash", Gauge, "config_info", help, {self.config_hash: 1})
         help = "0 while the proxy serves an older file than the one on disk."
         yield Gauge(f"{PREFIX}config_last_reload_successful", help, self.last_reload_successful)
         if (store := self.store) is None:
