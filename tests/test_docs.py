@@ -6,10 +6,12 @@ from urllib.parse import unquote
 import pytest
 
 from retry_proxy.cli import COMMANDS, main
+from retry_proxy.config.schema import json_schema
 from retry_proxy.config.settings import Settings, flag_of
 from tests.config import reference
 from tests.support.compiled import table
-from tests.support.process import ROOT
+from tests.support.process import ROOT, cli, until
+from tests.support.upstream import reply
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
@@ -86,9 +88,40 @@ def test_the_generated_schema_and_tables_are_current():
     assert stale == [], "run: python -m tests.config.reference"
 
 
-def test_every_command_and_process_setting_is_in_the_manual_with_its_default():
-    page = (ROOT / "docs" / "commands.md").read_text()
-    rows = dict(re.findall(r"^\| \[?`([\w-]+)`\S* \|([^|]*)\|", page, re.MULTILINE))
-    assert rows.keys() >= COMMANDS.keys()
+@pytest.mark.parametrize(("section", "page"), reference.PAGES.items())
+def test_a_key_that_the_reference_leaves_to_a_page_is_there_with_its_default(section, page):
+    text = (ROOT / "docs" / page).read_text()
+    for name, key in json_schema()["definitions"][section]["properties"].items():
+        assert re.search(rf"\b{name}[`:]", text), name
+        if (default := key.get("default")) and default not in ("off", "false"):
+            assert str(default) in text, name
+
+
+def test_the_manual_has_every_top_level_key_and_command():
+    keys, commands = (
+        (ROOT / "docs" / f"{page}.md").read_text() for page in ("configuration", "commands")
+    )
+    assert [name for name in json_schema()["properties"] if f"`{name}`" not in keys] == []
+    assert [name for name in COMMANDS if f"`{name}`" not in commands] == []
+
+
+def test_the_help_of_run_has_every_process_setting_with_its_default():
+    """The manual leaves them to it."""
+    options = re.findall(r"^  (--[\w-]+)(.*(?:\n   .*)*)", cli("run", "--help").stdout, re.M)
     for name, field in Settings.model_fields.items():
-        assert (field.default or "") in rows[flag_of(name)]
+        assert (field.default or "") in dict(options)[flag_of(name)]
+
+
+def test_the_readmes_policy_retries_and_moves_the_readmes_metrics(upstream, proxy):
+    readme = (ROOT / "README.md").read_text()
+    app = upstream(reply(503), reply(200), reply(503))
+    running = proxy(FENCE.search(readme)[3].replace("http://127.0.0.1:8000", app.url))
+    responses = [running.request(), running.request(), running.request("POST", body=b"once")]
+    assert [(each.status, each.header("x-retry-attempts")) for each in responses] == [
+        (200, "2"),
+        (503, "3"),
+        (503, "1"),
+    ]
+    names = re.findall(r"^\| `retry_proxy_(\w+)`", readme, re.MULTILINE)
+    counts = {"attempts_total": 6, "successes_total": 1, "final_failures_total": 2}
+    until(lambda: {name: running.metric(name) for name in names} == counts)

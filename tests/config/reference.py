@@ -15,11 +15,19 @@ SCHEMA = ROOT / "config" / "schema.json"
 MANUAL = ROOT / "docs" / "configuration.md"
 
 _BLOCK = re.compile(r"(<!-- (keys: \w+|presets) -->\n).*?(<!-- end -->)", re.DOTALL)
-# These have a table of their own.
-_APART = {"Upstream", "Policy", "Route", "Backoff", "Rule"}
-_AS_ABOVE = {"Match", "RequestHeaders", "Tls"}  # these are listed only at the top of a table
+_APART = {"Upstream", "Policy", "Route", "Backoff", "Rule"}  # these have a table of their own
+_AS_ABOVE = {"Match", "RequestHeaders"}  # these are listed only at the top of a table
 # These only group their keys, whose rows say all that there is to say.
-_ONLY_GROUP = {"limits", "pool", "request_headers", "retry", "timeouts"}
+_ONLY_GROUP = {"match", "pool", "request_headers", "retry", "timeouts", "when"}
+# These have one row at most, since a page explains their keys.
+PAGES = {
+    "Dedupe": "dedupe.md",
+    "Fallback": "fallbacks.md",
+    "Inject": "control.md",
+    "LastGood": "fallbacks.md",
+    "SafeWhen": "body-rules.md",
+    "Store": "fleet.md",
+}
 
 
 def current():
@@ -39,31 +47,41 @@ def _table(name):
             if name != inherit.DEFAULT
         ]
     else:
-        schema = json_schema()
-        sections = schema["definitions"] | {"File": schema}
-        rows = [("Key", "Takes", "Default", "Meaning"), ("---",) * 4]
-        rows += _rows(sections, name.removeprefix("keys: "), "")
+        rows = [("Key", "Value", "Meaning"), ("---",) * 3]
+        rows += _rows(json_schema()["definitions"], name.removeprefix("keys: "), "")
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 def _rows(sections, section, above):
     for name, key in sections[section]["properties"].items():
-        default = key.get("default", "required")
-        shown = f"`{_flow(default)}`" if "default" in key else default
         form = key["anyOf"][0]
         item = form.get("items", form)
         inner = item.get("anyOf", [item])[0].get("$ref", "").rpartition("/")[2]
-        is_repeat = bool(above) and inner in _AS_ABOVE
-        has_rows = "properties" in sections.get(inner, ()) and inner not in _APART and not is_repeat
+        if inner in PAGES:
+            yield f"[`{above}{name}`]({PAGES[inner]})", _value(key), key["description"]
+            continue
         if f"{above}{name}" not in _ONLY_GROUP:
-            yield (
-                f"`{above}{name}`",
-                key["title"],
-                "" if default in (None, [], {}) else shown,
-                key["description"],
-            )
-        if has_rows:
+            yield f"`{above}{name}`", _value(key), key["description"]
+        is_repeat = bool(above) and inner in _AS_ABOVE
+        if "properties" in sections.get(inner, ()) and inner not in _APART and not is_repeat:
             yield from _rows(sections, inner, f"{above}{name}.")
+
+
+def _value(key):
+    """What the key takes, with its default in bold. A default such as `2s` shows its own kind.
+
+    Ranges are left to the error that a value outside one gets.
+    """
+    takes = key["title"].replace(" above 0", "")
+    if "default" not in key:
+        return f"{takes} (required)"
+    if key["default"] in (None, [], {}):
+        return takes
+    default, kinds = _flow(key["default"]), re.split(", or |, | or ", takes)
+    if len(kinds) == 1 or takes == "true or false":
+        return f"**`{default}`**"
+    *first, last = f"**`{default}`**", *(each for each in kinds if each != default)
+    return f"{', '.join(first)} or {last}"
 
 
 def _flow(value):
