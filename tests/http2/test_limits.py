@@ -1,10 +1,12 @@
 """What a peer may send on one connection, and what happens past that."""
 
 import socket
+import time
 
 import pytest
 from hyperframe import frame as frames
 
+from retry_proxy.downstream.http2 import RESETS
 from retry_proxy.http.http2 import session
 from tests.http2 import peer
 from tests.http2.peer import (
@@ -74,7 +76,7 @@ def test_a_response_head_that_is_too_large_fails_only_its_own_request(serve, ups
 
 
 def resets(client):
-    numbers = [client.new_stream().number for _ in range(2 * session.RESETS[0])]
+    numbers = [client.new_stream().number for _ in range(2 * RESETS[0])]
     for number in numbers:
         yield from client.head_frames(number, request_head(), end=True)
         yield frames.RstStreamFrame(number, CANCEL)
@@ -109,7 +111,7 @@ def test_too_many_resets_end_the_connection(serve, upstream2, connect):
     running = serve(over_http2(upstream2(peer.hold)))
     client = connect(running)
     client.send(*resets(client))
-    assert client.wait(lambda: client.goaways)[0].last_stream_id // 2 >= session.RESETS[0]
+    assert client.wait(lambda: client.goaways)[0].last_stream_id // 2 >= RESETS[0]
     client.wait(lambda: client.closed)
 
 
@@ -195,3 +197,22 @@ def test_one_field_above_64_kib_ends_its_own_connection_only(serve, upstream, co
     client.begin("GET", "/", {"a": "x" * 80_000}, end=True)
     assert client.wait(lambda: client.goaways)[0].error_code != NO_ERROR
     assert other.request().status == 200
+
+
+def test_a_post_is_not_both_sent_on_and_disowned_after_too_many_resets(serve, upstream, connect):
+    """While the socket is full, the client cannot know of the GOAWAY, and goes on."""
+    app = upstream(http1.reply(body=bytes(32 << 20)), http1.reply())
+    running = serve(one_route(app))
+    client = connect(running, settings={WINDOW: 1 << 30})
+    client.give_window(0, 1 << 30)
+    client.full |= {0, 1}
+    download, spare = client.begin(end=True), client.begin("POST", fields=[("a", "malformed")])
+    client.wait(lambda: download.fields)
+    client.send(*[frames.RstStreamFrame(spare.number, CANCEL)] * (RESETS[0] - 1))
+    time.sleep(0.3)  # the socket fills
+    client.send(*[frames.RstStreamFrame(spare.number, CANCEL)] * 3 * RESETS[1])
+    late = client.begin("POST", end=True)
+    time.sleep(0.2)
+    client.wait(lambda: client.closed)
+    assert download.whole
+    assert len(app.requests) == 1 + (client.goaways[-1].last_stream_id >= late.number)

@@ -20,6 +20,7 @@ from retry_proxy.net.timer import SocketTimeout, SocketTimer
 from retry_proxy.net.tls import certificate_digest
 from retry_proxy.retry.policy import WireSettings
 
+RESETS = (5000, 500)  # from a client: at once, and then in each second
 PONG_WAIT = 1.0  # between our two GOAWAYs, at the longest
 # Closing with unread input resets the connection, which can destroy a response not yet read. So we
 # wait for the client to close, or to be silent for this long.
@@ -49,6 +50,7 @@ class Http2Connection(Session):
         self._timer = SocketTimer(self.loop, self._time_out)
         self._announced = self._gone_away = self._hurried = False
         self._reads_seen = 0
+        self._resets_paid_at = 0.0  # when their allowance is whole again
 
     # What the service calls.
 
@@ -110,6 +112,13 @@ class Http2Connection(Session):
         if not self._in_flight:
             self._idle_since = self.loop.time()
             self.follow_limits()
+
+    def on_reset(self) -> None:
+        now, (burst, rate) = self.loop.time(), RESETS
+        self._resets_paid_at = max(self._resets_paid_at, now) + 1 / rate
+        if self._resets_paid_at - now > burst / rate:
+            self._announced = True
+            self.on_pong()
 
     def on_pong(self) -> None:
         if self._announced and not self._gone_away:

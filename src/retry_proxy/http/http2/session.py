@@ -18,9 +18,8 @@ from retry_proxy.net.flow import SmallReads
 
 MOST_STREAMS = 1000  # at once, on one connection
 MOST_FIELDS = 2000
-RESETS = (5000, 500)  # from a client: at once, and then in each second
-# The same, of frames that serve no purpose, such as a head for a closed stream. An upstream has no
-# such limit, because it sends one whenever its response crosses our reset.
+# From a client, at once and then in each second, such as a head for a closed stream. An upstream
+# has no limit, because it sends one whenever its response crosses our reset.
 USELESS_FRAMES = (10_000, 330)
 MOST_UNSENT_ACKS = 1000  # of PING and SETTINGS
 # Of anything but DATA, from a peer that does not read our replies. Then we stop reading too.
@@ -69,6 +68,8 @@ class Session(asyncio.Protocol):
     def on_goaway(self) -> None: ...
 
     def on_pong(self) -> None: ...
+
+    def on_reset(self) -> None: ...
 
     def on_finished(self, code: int, /) -> None:
         """No more frames will pass. It must set `closed`, and see to the transport."""
@@ -273,6 +274,8 @@ class Session(asyncio.Protocol):
                 self._stalled.clear()
                 limits = Setting.MAX_CONCURRENT_STREAMS, Setting.MAX_HEADER_LIST_SIZE
                 self.on_settings(*map(settings.get, limits))
+            case ngh2.StreamReset():
+                self.on_reset()
             case ngh2.PingAcknowledged():
                 self.on_pong()
             case ngh2.GoAwayReceived():
@@ -315,6 +318,6 @@ def _configuration(is_client: bool, head_limit: int) -> ngh2.Configuration:
         max_continuations=outer_limit // _FRAME + 1,
         max_send_header_block_length=16 * outer_limit,  # HTTP/1 may have many more, short fields
         max_outbound_ack=MOST_UNSENT_ACKS,
-        stream_reset_rate_limit=RESETS,
+        stream_reset_rate_limit=_NO_LIMIT,  # or it would queue a GOAWAY, and not tell us
         glitch_rate_limit=_NO_LIMIT if is_client else USELESS_FRAMES,
     )
