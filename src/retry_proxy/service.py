@@ -84,7 +84,11 @@ class Service:
         """Raises ConfigError."""
         settings = self._settings
         app = admin_app(
-            self.metrics, lambda: not self._listeners.closing, self._control, settings.token
+            self.metrics,
+            lambda: not self._listeners.closing,
+            self._control,
+            settings.token,
+            self.settings_of,
         )
         self._admin = web.AppRunner(app, access_log=None, keepalive_timeout=75, shutdown_timeout=1)
         await self._admin.setup()

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import pytest
 
-from retry_proxy.telemetry.recorder import BUCKETS
+from retry_proxy.telemetry.timings import BUCKETS
 from tests.deploy.files import output_of, panels
 from tests.deploy.test_alerts import closed, failures, of_process, of_route, requests, saved
 

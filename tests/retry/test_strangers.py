@@ -94,7 +94,7 @@ async def run(seed, path):
     assert not (is_credential and SECRET in str(elsewhere))
     assert "request_failed" in path.read_text()
     status = route_status(recorder, route, Control(route.clock, None, log))
-    assert SECRET not in f"{path.read_text()}{status}{recorder.attempts}"
+    assert SECRET not in f"{path.read_text()}{status}{recorder.attempts.totals()}"
     return served
 
 

@@ -131,7 +131,9 @@ async def test_the_admin_listener_only_reads_and_readiness_follows_the_service(a
     ready, log = [True], Log("off", as_text=False)
     clock, metrics = Clock(), Metrics(log, False, "_unmatched")
     control = Control(clock, metrics, log)
-    admin = await aiohttp_client(admin_app(metrics, lambda: ready[0], control, lambda: None))
+    admin = await aiohttp_client(
+        admin_app(metrics, lambda: ready[0], control, lambda: None, {}.get)
+    )
     assert [(await admin.get(path)).status for path in ("/healthz", "/readyz")] == [200, 200]
     ready[0] = False
     assert [(await admin.get(path)).status for path in ("/healthz", "/readyz")] == [200, 503]

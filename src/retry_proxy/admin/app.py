@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -11,14 +12,24 @@ from aiohttp import web
 from retry_proxy import __version__
 from retry_proxy.features.control.api import ControlCalls, Token
 from retry_proxy.features.control.overrides import Control
+from retry_proxy.http.outcome import Kind
 from retry_proxy.protection.endpoint import Endpoint
 from retry_proxy.retry.route import Route
 from retry_proxy.telemetry.metrics import CONTENT_TYPE, Metrics
-from retry_proxy.telemetry.recorder import RECENT, Recorder
+from retry_proxy.telemetry.recorder import REASON, VIA, Recorder
+from retry_proxy.telemetry.timings import HISTORY, STEP, Batch, count, quantiles
+
+LATEST = 10  # seconds
+
+Status = dict[str, Any]
 
 
 def admin_app(
-    metrics: Metrics, is_ready: Callable[[], bool], control: Control, token: Token
+    metrics: Metrics,
+    is_ready: Callable[[], bool],
+    control: Control,
+    token: Token,
+    settings_of: Callable[[str], Status],
 ) -> web.Application:
     async def index(_: web.Request) -> web.Response:
         return web.Response(text="/metrics\n/healthz\n/readyz\n/status\n")
@@ -41,10 +52,12 @@ def admin_app(
                     await response.write(piece)
         return response
 
-    async def status(_: web.Request) -> web.Response:
+    async def status(request: web.Request) -> web.Response:
         routes = []
         for recorder, route in list(metrics.routes.values()):
             routes.append(route_status(recorder, route, control))
+            if "history" in request.query:  # for `check --against`
+                routes[-1] |= _history(recorder, route) | {"settings": settings_of(recorder.route)}
             await asyncio.sleep(0)
         store = metrics.store
         report = {
@@ -54,7 +67,9 @@ def admin_app(
             "store": store and {"up": store.up, "members": store.members, "error": store.error},
             "routes": routes,
         }
-        return web.Response(text=json.dumps(report) + "\n", content_type="application/json")
+        # The encoder in C would hold the loop until it was done. This one lets go of the GIL.
+        text = await asyncio.to_thread("".join, json.JSONEncoder().iterencode(report))
+        return web.Response(text=text + "\n", content_type="application/json")
 
     app = web.Application()
     handlers = {"": index, "metrics": page, "healthz": healthz, "readyz": readyz, "status": status}
@@ -63,36 +78,42 @@ def admin_app(
     return app
 
 
-Status = dict[str, Any]
-
-
 def route_status(recorder: Recorder, route: Route, control: Control) -> Status:
     admission, now = route.admission, route.clock.now()
     pause_ends = admission.pauses.ends(now) if admission.pauses else []
-    successes, reasons = recorder.recent()
-    requests, oldest = successes + reasons.total(), recorder.oldest_in_flight(now)
+    minute, oldest = (
+        recorder.requests.since(now - HISTORY),
+        next(iter(recorder.in_flight.values()), None),
+    )
+    reasons: Counter[str | None] = Counter()
+    for batch in minute:
+        reasons[batch.key[REASON]] += batch.size
+    requests, successes = reasons.total(), reasons.pop(None, 0)
+    latest, attempts = (each.since(now - LATEST) for each in (recorder.requests, recorder.attempts))
     return {
         "name": recorder.route,
         "recent": {
-            "seconds": RECENT,
+            "seconds": HISTORY,
             "requests": requests,
-            "success_rate": round(successes / requests, 4) if requests else None,
+            "success_rate": _share(successes, requests),
             "reasons": dict(reasons.most_common()),
         },
+        "latest": _figures(latest, count(latest, lambda key: key[VIA]), attempts, now),
         "in_flight": len(recorder.in_flight),
-        "oldest_in_flight_seconds": oldest and round(oldest, 3),
+        "oldest_in_flight_seconds": oldest and round(now - oldest, 3),
         "waiting": dict(recorder.waiting),
         "budget_tokens": admission.budget and round(admission.budget.tokens(now), 1),
         "paused_keys": admission.pauses and len(pause_ends),
         "paused_until": route.clock.date_of(max(pause_ends)) if pause_ends else None,
         "overrides": control.status(recorder.route),
         "injects_faults": "injected_faults_total" in route.series,
-        "urls": [_url_status(endpoint, route) for endpoint in route.endpoints],
+        "urls": [_url_status(endpoint, route, attempts) for endpoint in route.endpoints],
     }
 
 
-def _url_status(endpoint: Endpoint, route: Route) -> Status:
+def _url_status(endpoint: Endpoint, route: Route, attempts: list[Batch]) -> Status:
     health = endpoint.health
+    own = [batch for batch in attempts if batch.key[0] == health.label]
     has_state = health.breaker is not None or health.forced is not None
     return {
         "url": health.label,
@@ -101,4 +122,34 @@ def _url_status(endpoint: Endpoint, route: Route) -> Status:
         "since": route.clock.date_of(health.since) if has_state else None,
         "error": health.trouble(),
         "in_flight": health.in_flight,
+        "latest": _figures(own, count(own, lambda key: key[2] == "ok"), own, route.clock.now()),
+    }
+
+
+def _figures(ended: list[Batch], successes: int, attempts: list[Batch], now: float) -> Status:
+    """Of a route's requests, or of a URL's attempts."""
+    firsts = count(attempts, lambda key: key[1] in (Kind.FIRST, Kind.FALLBACK))
+    p50, p99 = quantiles(ended, (0.5, 0.99)) if ended else (None, None)
+    seconds = max(LATEST - STEP, now - ended[-1].began if ended else 0)  # batches are not split
+    return {
+        "rate": _share(count(ended), seconds),
+        "success_rate": _share(successes, count(ended)),
+        "retries": _share(count(attempts) - firsts, firsts),
+        "p50": p50,
+        "p99": p99,
+    }
+
+
+def _share(part: int, whole: float) -> float | None:
+    return round(part / whole, 4) if whole else None
+
+
+def _history(recorder: Recorder, route: Route) -> Status:
+    since = route.clock.now() - HISTORY
+    return {
+        name: [
+            Batch(round(began - since, 3), key, size, [round(time, 3) for time in times])
+            for began, key, size, times in timings.since(since)
+        ]
+        for name, timings in (("requests", recorder.requests), ("attempts", recorder.attempts))
     }

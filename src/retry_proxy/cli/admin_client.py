@@ -27,6 +27,14 @@ def settings_from(options: argparse.Namespace) -> Settings:
     return validated({name: value for name, value in flags.items() if value is not None})
 
 
+def status(settings: Settings, query: str = "") -> dict[str, Any]:
+    """Raises CallFailed."""
+    reply = call(settings, "GET", f"/status{query}")
+    if any("latest" not in route for route in reply["routes"]):
+        raise CallFailed("that proxy is too old for this command; read its /status")
+    return reply
+
+
 def call(
     settings: Settings, method: str, target: str, body: object = None, token: str | None = None
 ) -> dict[str, Any]:
@@ -34,7 +42,7 @@ def call(
     address = settings.admin_listen
     host = _WILDCARDS.get(address.host, address.host)
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    stranger = CallFailed(f"{address} is no admin listener of retry-proxy; check --admin-listen")
+    stranger = CallFailed(f"{address} is no admin listener of retry-proxy; check the address")
     try:
         with closing(HTTPConnection(host, address.port, timeout=TIMEOUT)) as connection:
             connection.request(method, target, json.dumps(body) if body else None, headers)
@@ -42,7 +50,7 @@ def call(
             reply = json.load(response)
     except OSError as error:
         cause = (error.strerror or str(error)).lower()
-        raise CallFailed(f"cannot reach {address}: {cause}; check --admin-listen") from None
+        raise CallFailed(f"cannot reach {address}: {cause}; check the address") from None
     except (HTTPException, ValueError):
         raise stranger from None
     if isinstance(reply, dict) and isinstance(reply.get("error"), str):

@@ -3,23 +3,27 @@
   retry-proxy status
   retry-proxy status --watch
 
-Requests, success and reasons cover the last minute. The exit status is 1 if the proxy cannot be
-reached.
+The figures cover the last 10 s: of requests for a route, and of attempts for each of its URLs.
+Retries are for each first attempt. The exit status is 1 if the proxy cannot be reached.
 """
 
 import argparse
 import sys
 import time
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
-from retry_proxy.cli import CallFailed, admin_client, terminal
+from retry_proxy.cli import CallFailed, admin_client
+from retry_proxy.cli.terminal import paint, table
 from retry_proxy.config.problems import printable
 from retry_proxy.config.settings import Settings
+from retry_proxy.simulator.comparison import duration, percent
 
 WATCH_EVERY = 1.0
 
-_HEADINGS = ("route", "requests", "success", "in flight", "oldest", "waiting")
+_HEADINGS = ("route", "rate", "success", "retries", "p50", "p99", "in flight", "oldest", "waiting")
+_FORMS = ("{:,.1f}/s".format, percent, "{:.2f}".format, duration, duration)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,14 +50,12 @@ def describe_overrides(overrides: dict[str, Any]) -> str:
 
 
 def _draw(settings: Settings) -> str:
-    status = admin_client.call(settings, "GET", "/status")
-    if any("recent" not in route for route in status["routes"]):
-        raise CallFailed("that proxy is too old for this command; read its /status")
-    headings, *rows = terminal.table([_HEADINGS, *map(_row, status["routes"])])
-    lines = [terminal.paint(headings, "bold")]
-    for row, route in zip(rows, status["routes"], strict=True):
-        lines.append(row)
-        lines += (terminal.paint(f"  {printable(each)}", "yellow") for each in _remarks(route))
+    status = admin_client.status(settings)
+    rows = iter(table([_HEADINGS, *(row for route in status["routes"] for row in _rows(route))]))
+    lines = [paint(next(rows), "bold")]
+    for route in status["routes"]:
+        lines += islice(rows, 1 + len(route["urls"]))
+        lines += (paint(f"  {printable(each)}", "yellow") for each in _remarks(route))
     if store := status.get("store"):
         lines.append(_describe_store(store))
     if not status["ready"]:
@@ -69,16 +71,18 @@ def _describe_store(store: dict[str, Any]) -> str:
     return printable(f"The store is down: {store['error'] or 'it has not replied yet'}")
 
 
-def _row(route: dict[str, Any]) -> tuple[str, ...]:
-    rate, oldest = route["recent"]["success_rate"], route["oldest_in_flight_seconds"]
-    return (
-        printable(route["name"]),
-        f"{route['recent']['requests']:,}",
-        "-" if rate is None else f"{rate:.1%}",
-        f"{route['in_flight']:,}",
-        "-" if oldest is None else f"{oldest:.1f} s",
-        _counts(route["waiting"]) or "-",
-    )
+def _rows(route: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    for name, it in ((route["name"], route), *((f"  {url['url']}", url) for url in route["urls"])):
+        pairs = zip(_FORMS, it["latest"].values(), strict=False)
+        figures = ("-" if value is None else show(value) for show, value in pairs)
+        oldest, waiting = it.get("oldest_in_flight_seconds"), _counts(it.get("waiting", {}))
+        yield (
+            printable(name),
+            *figures,
+            f"{it['in_flight']:,}",
+            duration(oldest) if oldest else "",
+            waiting,
+        )
 
 
 def _remarks(route: dict[str, Any]) -> Iterator[str]:
@@ -87,7 +91,7 @@ def _remarks(route: dict[str, Any]) -> Iterator[str]:
     if route.get("injects_faults"):
         yield "inject is on: some faults are made up"
     if reasons := _counts(route["recent"]["reasons"]):
-        yield f"failed: {reasons}"
+        yield f"failed in the last minute: {reasons}"
     if route["paused_until"]:
         yield f"paused until {route['paused_until']} (keys: {route['paused_keys']:,})"
     for url in route["urls"]:

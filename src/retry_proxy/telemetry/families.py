@@ -12,7 +12,8 @@ from retry_proxy.http.outcome import Cause, Fault, GrpcStatus, Kind, Reason
 from retry_proxy.protection.breaker import State
 from retry_proxy.protection.health import Health
 from retry_proxy.retry.route import Route
-from retry_proxy.telemetry.recorder import Histogram, Recorder
+from retry_proxy.telemetry.recorder import REASON, STATUS, VIA, Recorder
+from retry_proxy.telemetry.timings import Histogram
 
 Rows = Iterator[tuple[tuple[str, ...], float | Histogram]]
 Type = Literal["counter", "gauge", "histogram"]
@@ -65,7 +66,9 @@ def attempts_total(counts: Recorder, route: Route) -> Rows:
     own = [each.health.label for each in route.admission.endpoints]
     usual = product(own, (Kind.FIRST, Kind.RETRY), _USUAL_RESULTS)
     zeros = {(url, kind, *result): 0 for url, kind, result in usual}
-    for (url, kind, result, status), count in (zeros | counts.attempts).items():
+    for (url, kind, result, status), count in (
+        zeros | counts.attempts.count_by(slice(None))
+    ).items():
         if url in urls:
             yield (url, kind, result, str(status or "")), count
 
@@ -73,19 +76,22 @@ def attempts_total(counts: Recorder, route: Route) -> Rows:
 @family("counter", "via", help="Successful requests, by what they owe that to.", unmatched=True)
 def successes_total(counts: Recorder, route: Route | None) -> Rows:
     vias = (*_VIAS, *route.series.get("successes_total", ())) if route else _VIAS[:1]
-    return (((via,), counts.successes.get(via, 0)) for via in vias)
+    successes = counts.requests.count_by(VIA)
+    return (((via,), successes[via]) for via in vias)
 
 
 @family("counter", "reason", help="All other requests, by why the proxy stopped.", unmatched=True)
 def final_failures_total(counts: Recorder, route: Route | None) -> Rows:
-    zeros = dict.fromkeys(_ROUTED if route else _UNROUTED, 0)
-    return (((reason,), count) for reason, count in (zeros | counts.failures).items())
+    failures = dict.fromkeys(_ROUTED if route else _UNROUTED, 0) | counts.requests.count_by(REASON)
+    return (((reason,), count) for reason, count in failures.items() if reason)
 
 
 @family("counter", "code", help="Requests by status; 499 if the client left.", unmatched=True)
 def requests_total(counts: Recorder, route: Route | None) -> Rows:
-    zeros = dict.fromkeys(_USUAL_CODES if route else (400, 404), 0)
-    return (((str(code),), count) for code, count in (zeros | counts.requests).items())
+    codes = dict.fromkeys(_USUAL_CODES if route else (400, 404), 0) | counts.requests.count_by(
+        STATUS
+    )
+    return (((str(code),), count) for code, count in codes.items())
 
 
 @family("counter", "grpc_status", help="gRPC calls by the status that they got.", unmatched=True)
@@ -96,12 +102,12 @@ def grpc_requests_total(counts: Recorder, _: Route | None) -> Rows:
 
 @family("histogram", help="From a request's head to its response's head.", unmatched=True)
 def request_duration_seconds(counts: Recorder, _: Route | None) -> Rows:
-    yield (), counts.request_seconds
+    yield (), counts.requests.histogram()
 
 
 @family("histogram", help="From the start of an attempt to its response's head or its failure.")
 def attempt_duration_seconds(counts: Recorder, _: Route) -> Rows:
-    yield (), counts.attempt_seconds
+    yield (), counts.attempts.histogram()
 
 
 @family("gauge", help="Requests begun and not finished.")
@@ -123,7 +129,7 @@ def requests_waiting(counts: Recorder, route: Route) -> Rows:
 
 @family("histogram", "cause", help="Finished waits.")
 def wait_duration_seconds(counts: Recorder, _: Route) -> Rows:
-    return (((cause,), histogram) for cause, histogram in list(counts.wait_seconds.items()))
+    return (((cause,), histogram) for cause, histogram in counts.waits.totals().items())
 
 
 @family("gauge", "url", "state", help="1 for the state that a URL's breaker is in, else 0.")

@@ -1,14 +1,14 @@
-"""The metrics page. Its numbers are copied on the loop, and written out in a thread."""
+"""The metrics page. The routes' lines are written here, since prometheus-client is slow at that."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, product
 
 from prometheus_client import PLATFORM_COLLECTOR, PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
-from prometheus_client.core import HistogramMetricFamily, Metric
+from prometheus_client.core import Metric
 
 from retry_proxy import __version__
 from retry_proxy.http.replay import Quotas
@@ -16,11 +16,12 @@ from retry_proxy.retry.route import Route
 from retry_proxy.store.store import Store
 from retry_proxy.telemetry.families import FAMILIES, Family
 from retry_proxy.telemetry.log import Log
-from retry_proxy.telemetry.recorder import BUCKETS, Histogram, Recorder
+from retry_proxy.telemetry.recorder import Recorder
+from retry_proxy.telemetry.timings import BUCKETS
 
 PREFIX = "retry_proxy_"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-ROUTES_AT_ONCE = 100  # bounds both the time that a scrape holds the loop, and its memory
+ROUTES_AT_ONCE = 25  # bounds both the time that a scrape holds the loop, and its memory
 
 _BOUNDS = (*map(str, BUCKETS), "+Inf")
 
@@ -52,17 +53,14 @@ class Metrics:
         routed = list(self.routes.values())
         for family in list(FAMILIES):
             routes = [*routed, (self.unmatched, None)] if family.counts_unmatched else routed
-            heading = 0  # the lines to leave out: HELP and TYPE stand only once
+            name = PREFIX + family.name
+            heading = f"# HELP {name} {family.help}\n# TYPE {name} {family.type}\n"
             for at in range(0, len(routes), ROUTES_AT_ONCE):
-                rows = [
-                    ((recorder.route, *labels), _copy(value))
-                    for recorder, route in routes[at : at + ROUTES_AT_ONCE]
-                    for labels, value in family.rows(recorder, route)
-                ]
-                if rows:
-                    text = await asyncio.to_thread(generate_latest, _Snapshot(family, rows))
-                    yield text.split(b"\n", heading)[-1]
-                    heading = 2
+                some = routes[at : at + ROUTES_AT_ONCE]
+                if text := "".join(line for each in some for line in _lines(name, family, *each)):
+                    yield (heading + text).encode()
+                    heading = ""
+                await asyncio.sleep(0)
         yield b"".join(map(generate_latest, (self, PROCESS_COLLECTOR, PLATFORM_COLLECTOR)))
 
     def collect(self) -> Iterator[Metric]:
@@ -89,28 +87,21 @@ class Metrics:
         yield operations
 
 
-@dataclass(frozen=True, slots=True)
-class _Snapshot:
-    """A collector of series that no longer change, so that another thread can read them."""
-
-    family: Family
-    rows: list[tuple[tuple[str, ...], float | tuple[list[int], float]]]
-
-    def collect(self) -> Iterator[Metric]:
-        family = self.family
-        kind = {"counter": Counter, "gauge": Gauge, "histogram": HistogramMetricFamily}[family.type]
-        metric = kind(PREFIX + family.name, family.help, labels=("route", *family.labels))
-        for labels, value in self.rows:
-            if isinstance(value, tuple):
-                buckets = list(zip(_BOUNDS, accumulate(value[0]), strict=True))
-                metric.add_metric(labels, buckets, value[1])
-            else:
-                metric.add_metric(labels, value)
-        yield metric
+def _lines(name: str, family: Family, recorder: Recorder, route: Route | None) -> Iterator[str]:
+    for values, value in family.rows(recorder, route):
+        labels = ",".join(map(_label, ("route", *family.labels), (recorder.route, *values)))
+        if isinstance(value, list):
+            for bound, count in zip(_BOUNDS, accumulate(value), strict=False):
+                yield f'{name}_bucket{{{labels},le="{bound}"}} {count}\n'
+            yield f"{name}_count{{{labels}}} {count}\n{name}_sum{{{labels}}} {value[-1]}\n"
+        else:
+            yield f"{name}{{{labels}}} {value + 0}\n"  # a bool becomes a number
 
 
-def _copy(value: float | Histogram) -> float | tuple[list[int], float]:
-    return value.read() if isinstance(value, Histogram) else value
+@lru_cache(maxsize=1024)
+def _label(name: str, value: str) -> str:
+    escaped = value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+    return f'{name}="{escaped}"'
 
 
 def _by(

@@ -2,11 +2,8 @@
 
 import re
 import traceback
-from bisect import bisect_right
-from collections import Counter, defaultdict, deque
-from math import inf
+from collections import Counter, defaultdict
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 from retry_proxy.http import grpc
@@ -17,42 +14,19 @@ from retry_proxy.protection.breaker import State
 from retry_proxy.protection.events import Events
 from retry_proxy.retry.result import Result
 from retry_proxy.telemetry.log import Log
+from retry_proxy.telemetry.timings import Timings
 
-# From 0.1 to 60 s each bound is at most a third above the last, which bounds a quantile's error.
-BUCKETS = (
-    *(0.005, 0.01, 0.025, 0.05, 0.1, 0.13, 0.16, 0.2, 0.25, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.3),
-    *(1.6, 2.0, 2.5, 3.0, 4.0, 5.0, 6.5, 8.0, 10.0, 13.0, 16.0, 20.0, 25.0, 30.0, 40.0, 50.0),
-    *(60.0, 300.0),
-)
 CLIENT_LEFT = 499
 LONGEST_ID = 128
-RECENT, STEP, TIDY_EVERY = 60, 5, 0.5  # seconds
+# The places in the key of a request. It has a `via` if it succeeded, and otherwise a `reason`.
+METHOD, REPEATABLE_BY, STATUS, VIA, REASON = range(5)
 
 _CLIENTS_DOING = {
     *(Reason.NO_ROUTE, Reason.BAD_REQUEST, Reason.CLIENT_LEFT, Reason.CLIENT_TIMEOUT),
     Reason.KEY_REUSED,
 }
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
-
-
-class Histogram:
-    def __init__(self) -> None:
-        self._counts = [0] * (len(BUCKETS) + 1)
-        self._sum = 0.0
-        self._unsorted: list[float] = []
-        self.observe = self._unsorted.append  # its owner must `read` it now and then
-
-    def read(self) -> tuple[list[int], float]:
-        """The count in each bucket, and the sum. To sort many at once is far cheaper."""
-        new, below = self._unsorted, 0
-        new.sort()
-        for index, bound in enumerate((*BUCKETS, inf) if new else ()):
-            up_to = bisect_right(new, bound)
-            self._counts[index] += up_to - below
-            below = up_to
-        self._sum += sum(new)
-        new.clear()
-        return self._counts.copy(), self._sum
+_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE", "POST", "PATCH"})
 
 
 class Recorder(Events):
@@ -61,40 +35,20 @@ class Recorder(Events):
     def __init__(self, route: str, log: Log, access_log: bool) -> None:
         self.route = route
         self.in_flight: dict[Request, float] = {}  # when each began; the oldest first
-        self.attempts: dict[tuple[str, Kind, str, int], int] = defaultdict(int)
-        self.successes: dict[str, int] = defaultdict(int)
-        self.failures: dict[Reason, int] = defaultdict(int)
-        self.requests: dict[int, int] = defaultdict(int)
+        self.requests = Timings()
+        self.attempts = Timings()  # by URL, kind, result and status
+        self.waits = Timings()  # by cause
         self.grpc_requests: dict[GrpcStatus, int] = defaultdict(int)
         self.counters: Counter[tuple[str, str]] = Counter()  # of the layers, by name and label
         self.transitions: dict[tuple[str, State], int] = defaultdict(int)
         self.waiting = dict.fromkeys(Cause, 0)
-        self.request_seconds = Histogram()
-        self.attempt_seconds = Histogram()
-        self.wait_seconds: dict[Cause, Histogram] = defaultdict(Histogram)
         self._log = log
         self._access_log = access_log and log.shows("info")
-        # The counts as they stood at times in the past.
-        self._earlier: deque[tuple[float, int, Counter[Reason]]] = deque(maxlen=RECENT // STEP + 1)
-        self._next_tidy = 0.0
-
-    def oldest_in_flight(self, now: float) -> float | None:
-        """Its age in seconds."""
-        return next((now - began for began in self.in_flight.values()), None)
-
-    def recent(self) -> tuple[int, Counter[Reason]]:
-        """The successes and the final failures of the last RECENT seconds, to within a STEP."""
-        since = monotonic() - RECENT
-        for when, successes, failures in self._earlier:
-            if when >= since:
-                return sum(self.successes.values()) - successes, Counter(self.failures) - failures
-        return 0, Counter()
 
     def attempt_ended(
         self, url: str, kind: Kind, result: str, outcome: Outcome | None, took: float
     ) -> None:
-        self.attempts[url, kind, result, 0 if outcome is None else outcome.status] += 1
-        self.attempt_seconds.observe(took)
+        self.attempts[url, kind, result, 0 if outcome is None else outcome.status].append(took)
 
     def retrying(
         self, request: Request, attempts: int, url: str, outcome: Outcome, delay: float
@@ -110,7 +64,7 @@ class Recorder(Events):
 
     def wait_ended(self, cause: Cause, took: float) -> None:
         self.waiting[cause] -= 1
-        self.wait_seconds[cause].observe(took)
+        self.waits[cause].append(took)
         if self._log.admits("debug", "waited", self.route):
             fields = {"route": self.route, "cause": cause, "duration_ms": round(took * 1000)}
             self._log.write("debug", "waited", fields)
@@ -136,17 +90,21 @@ class Recorder(Events):
     ) -> None:
         """Count a request, once. It has no result if it was answered before the engine saw it."""
         self.in_flight.pop(request, None)
-        if (now := monotonic()) >= self._next_tidy:
-            self._tidy(now)
-        took = 0.0 if result is None else result.took
-        self.request_seconds.observe(took)
+        method = (
+            request.method if request.method in _METHODS else "OTHER"
+        )  # a client may invent any
+        if result is None:
+            took, repeatable_by = 0.0, None
+        else:
+            took, repeatable_by = result.took, result.state.repeatable_by
         if abort is None:
-            self.successes["first" if result is None else result.via()] += 1
+            via = "first" if result is None else result.via()
+            self.requests[method, repeatable_by, status, via, None].append(took)
         else:
             if abort.reason is Reason.CLIENT_LEFT or not status:
                 status = CLIENT_LEFT
+            self.requests[method, repeatable_by, status, None, abort.reason].append(took)
             self._failed(request, status, abort, result)
-        self.requests[status] += 1
         if request.is_grpc:
             self.grpc_requests[_grpc_status(request, abort)] += 1
         if self._access_log:  # asked for in full, so never suppressed
@@ -154,15 +112,7 @@ class Recorder(Events):
             fields = {"attempt": attempts, "status": status, "duration_ms": round(took * 1000)}
             self._log.write("info", "request", self._about(request) | fields | _end(request, abort))
 
-    def _tidy(self, now: float) -> None:
-        self._next_tidy = now + TIDY_EVERY
-        for each in (self.request_seconds, self.attempt_seconds, *self.wait_seconds.values()):
-            each.read()
-        if not self._earlier or now >= self._earlier[-1][0] + STEP:
-            self._earlier.append((now, sum(self.successes.values()), Counter(self.failures)))
-
     def _failed(self, request: Request, status: int, abort: Abort, result: Result | None) -> None:
-        self.failures[abort.reason] += 1
         if result is not None and result.served_by:
             self.count("fallbacks_total", result.served_by)
         level = "warning" if abort.reason in _CLIENTS_DOING else "error"

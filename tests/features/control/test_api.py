@@ -173,8 +173,9 @@ def test_status_tells_of_failures_and_hangs_behind_a_closed_breaker(upstream, pr
     recent = {"seconds": 60, "requests": 4, "success_rate": 0.25, "reasons": {"not_transient": 3}}
     assert (route["recent"], route["urls"][0]["breaker"]) == (recent, "closed")
     assert route["oldest_in_flight_seconds"] >= 0
-    _, row, remark = command(running, "status").stdout.splitlines()
-    assert (row.split()[1:4], remark) == (["4", "25.0%", "1"], "  failed: 3 not_transient")
+    _, row, _, remark = command(running, "status").stdout.splitlines()
+    assert row.split()[2:4] == ["25.0%", "0.00"]
+    assert remark == "  failed in the last minute: 3 not_transient"
 
 
 def test_watch_draws_until_it_is_interrupted(steered):
@@ -231,7 +232,7 @@ def test_status_says_which_route_makes_up_faults(upstream, proxy):
     file["routes"][0]["inject"] = [{"share": "1%", "status": 503}]
     running = proxy(file)
     assert [each["injects_faults"] for each in status(running).values()] == [True, False]
-    _, _, remark, last = command(running, "status").stdout.splitlines()
+    *_, remark, last, _ = command(running, "status").stdout.splitlines()
     assert ("inject is on" in remark, last.split()[0]) == (True, "plain")
 
 
