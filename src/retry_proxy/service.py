@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -62,13 +63,14 @@ class Service:
         self._clock = Clock()
         self._dialer = Dialer()
         self._records: SqliteRecords | None = None
-        table, self._warnings, self.metrics.config_hash = self._load()
+        self._table, self._warnings, self.metrics.config_hash = self._load()  # without overrides
+        self._control = Control(self._clock, self.metrics, log, self._apply_overrides)
         self._tracing = None
         if settings.tracing == "otlp":
             from retry_proxy.features.tracing import tracer
 
             self._tracing = tracer.start(log)
-        router = self._route(table, None)
+        router = self._route(self._table, None)
         router.take_over(self._records)
         observe = self._tracing.begin if self._tracing else None
         self._handler = Handler(router, self.metrics.unmatched, observe)
@@ -76,7 +78,6 @@ class Service:
         self._listeners = Listeners(
             settings.listen, self._handler, self._tls, self._dialer, self._refuse
         )
-        self._control = Control(self._clock, self.metrics, log)
         self._reload_wanted = asyncio.Event()
         self._hurry = asyncio.Event()
 
@@ -116,7 +117,7 @@ class Service:
 
     def settings_of(self, route: str) -> dict[str, Any]:
         """As the file in force has them, without secrets."""
-        config = self._handler.router.table.config
+        config = self._table.config
         names = [each.name for each in config.file.routes]
         return effective.flatten(config, names.index(route)) if route in names else {}
 
@@ -180,7 +181,7 @@ class Service:
         """A failure changes nothing."""
         try:
             table, self._warnings, digest = await asyncio.to_thread(self._load)
-            found = effective.changes(self._handler.router.table.config, table.config)
+            found = effective.changes(self._table.config, table.config)
             changes = await asyncio.to_thread(list, islice(found, LINES_A_SECOND + 1))
             with self._listeners.changing_to(table.listeners):
                 router = self._route(table, self._handler.router)
@@ -191,15 +192,8 @@ class Service:
             )
             self._log.event("error", "config_reloaded", result="failure", error=cause)
             return
-        router.take_over(self._records)
-        self._control.apply()
-        self._handler.use_router(router)
-        self._follow_store()
-        for client in self._listeners.clients():
-            client.follow_limits()
-        # Retired routes are old and hold cycles. Requests leave so little garbage that a full
-        # collection would otherwise not come for hundreds of reloads.
-        gc.collect()
+        self._table = table
+        self._switch_to(router)
         self.metrics.reloaded(True)
         self.metrics.config_hash = digest
         for route, (key, old, new) in changes[:LINES_A_SECOND]:
@@ -211,7 +205,22 @@ class Service:
         self._log.event("info", "config_reloaded", result="success", hash=digest, **fields)
         self._warn()
 
+    def _apply_overrides(self) -> None:
+        if not self._handler.out_of_time:  # or the router is closed
+            self._switch_to(self._route(self._table, self._handler.router))
+
+    def _switch_to(self, router: Router) -> None:
+        router.take_over(self._records)
+        self._handler.use_router(router)
+        self._follow_store()
+        for client in self._listeners.clients():
+            client.follow_limits()
+        # Retired routes are old and hold cycles. Requests leave so little garbage that a full
+        # collection would otherwise not come for hundreds of reloads.
+        gc.collect()
+
     def _route(self, table: RouteTable, previous: Router | None) -> Router:
+        table = replace(table, routes=self._control.overridden(table.routes))
         layer = self._tracing.layer if self._tracing else None
         return Router(table, self._clock, self._dialer, self.metrics, previous, layer)
 

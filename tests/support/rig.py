@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from math import inf
 from random import Random
 
+from retry_proxy.features.control.controls import with_overrides
 from retry_proxy.http import heads, messages
 from retry_proxy.http.outcome import Abort, Failure, Fault
 from retry_proxy.net.timer import Clock
@@ -187,7 +188,7 @@ class Rig(Events):
         self.started, self.sent, self.probes, self.changes = [], [], [], []
         self.ended, self.waiting = Counter(), Counter()
         self.clock = Clock(unix=now, draw=Random(seed).random)
-        self._builder = self.claims = None
+        self._builder, self.claims, self.overrides = None, None, {}
         self.configure(policy, hosts, fallback, **settings)
 
     def configure(self, policy=None, hosts="a", fallback=None, inject=(), **settings):
@@ -198,11 +199,17 @@ class Rig(Events):
             "upstreams": {"app": {"urls": [f"http://{host}" for host in hosts], **settings}},
             "routes": [{"name": "app", "upstream": "app", **route}],
         }
+        self.table = compiled.table(file)
+        self.override(**self.overrides)
+
+    def override(self, **overrides):
+        """As `control` does. They last through `configure`."""
+        self.overrides, table = overrides, self.table
+        [config] = with_overrides(table.routes, (("app", *each) for each in overrides.items()))
         self._builder = RouteBuilder(
             self.clock, lambda _, url: Transport(self, url.host), previous=self._builder
         )
-        table = compiled.table(file)
-        self.route = self._builder.build(table.routes[0], self)
+        self.route = self._builder.build(config, self)
         self._builder.finish()
         if (claims := self._builder.claims) is not self.claims:
             self.claims, self.records = claims, InMemory(now)

@@ -22,7 +22,7 @@ _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 COMMANDS = {
     "run": "serve, from a YAML file or for one upstream URL",
     "status": "show how a running proxy's routes are doing",
-    "control": "stop retries, force a breaker or lift a pause in a running proxy",
+    "control": "override a running proxy's retries, breakers and limits, or lift a pause",
     "demo": "send load to a flaky upstream, with and without the proxy",
     "flaky": "run the demo's upstream alone, with the faults of your choice",
     "check": "validate a file, and warn of risky policies",

@@ -2,6 +2,7 @@
 
   retry-proxy control orders --retries off --for 10m
   retry-proxy control orders --breaker open
+  retry-proxy control orders --attempt-timeout off --concurrency 20
   retry-proxy control orders --end
   retry-proxy control --lift-pauses --fleet
 
@@ -16,6 +17,7 @@ from retry_proxy.cli import admin_client
 from retry_proxy.cli.flags import bad_flag
 from retry_proxy.cli.status import describe_overrides
 from retry_proxy.config.problems import printable
+from retry_proxy.features.control.controls import CONTROLS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("route", nargs="?", metavar="ROUTE", help="the route's name")
     add("--retries", choices=["off"], help="stop all retries, hedges and resumes")
     add("--breaker", choices=["open", "closed"], help="force the breakers of the route's own URLs")
+    add("--attempt-timeout", metavar="DURATION|off", help="override timeouts.attempt")
+    add("--concurrency", metavar="N|off", help="override the upstream's throttle.concurrency")
     add("--for", dest="length", metavar="DURATION", help="how long those last (default: 15m)")
     add("--end", action="store_true", help="end the overrides")
     add(
@@ -48,11 +52,13 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _call(options: argparse.Namespace) -> tuple[str, str, dict[str, str]]:
-    body = {name: value for name in ("retries", "breaker") if (value := getattr(options, name))}
+    body = {name: value for name in CONTROLS if (value := getattr(options, name)) is not None}
     if bool(body) + options.end + options.lift_pauses != 1:
-        raise bad_flag("control", "give --retries or --breaker, or --end, or --lift-pauses")
+        raise bad_flag(
+            "control", "give overrides such as --retries off, or --end, or --lift-pauses"
+        )
     if options.length is not None:
         if not body:
-            raise bad_flag("--for", "this is the length of an override; add --retries or --breaker")
+            raise bad_flag("--for", "this is the length of an override; add one")
         body["for"] = options.length
     return "PUT" if body else "DELETE", "/pauses" if options.lift_pauses else "/control", body

@@ -12,6 +12,7 @@ from retry_proxy.http.messages import Request, Response
 from retry_proxy.http.transport import PoolSettings
 from retry_proxy.net.url import Url
 from retry_proxy.protection.balancer import Balance
+from retry_proxy.protection.breaker import State
 from retry_proxy.protection.endpoint import Entry
 from retry_proxy.protection.throttle import ThrottleSettings
 from retry_proxy.retry.classifier import CONDITIONS, Classifier, GrpcClassifier, RouteSettings
@@ -85,6 +86,10 @@ class RouteConfig(RouteSettings):
     fallback: Fallback | None
     dedupe: DedupeSection | None
     inject: tuple[Injection, ...]
+    # The file has no keys for these. An operator's overrides set them.
+    retries_off: bool = False
+    forced: State | None = None  # the breakers of the route's own URLs
+    overridden: tuple[str, ...] = ()  # the controls that have changed any setting
 
     def __post_init__(self) -> None:
         entries = (entry for upstream in self.upstreams() for entry in upstream.entries)

@@ -234,8 +234,9 @@ FlagOrAuto = Annotated[bool | Literal["auto"], _flag.or_word("auto")]
 _timeout = ValueType("duration above 0", units.positive_duration, units.spell_duration)
 Duration = Annotated[float, ValueType("duration", units.duration, units.spell_duration)]
 Timeout = Annotated[float, _timeout]
-TimeoutOrOff = Annotated[float | None, _timeout.or_word("off")]
-TimeoutOrAuto = Annotated[float | Literal["auto"] | None, _timeout.or_word("off").or_word("auto")]
+TIMEOUT_OR_OFF = _timeout.or_word("off")
+TimeoutOrOff = Annotated[float | None, TIMEOUT_OR_OFF]
+TimeoutOrAuto = Annotated[float | Literal["auto"] | None, TIMEOUT_OR_OFF.or_word("auto")]
 HedgeAfter = Annotated[
     HedgeSettings, ValueType("duration or percentile", _hedge_after, _show_hedge_after)
 ]
@@ -260,7 +261,8 @@ RateOrOff = Annotated[float | None, _rate.or_word("off")]
 
 _count = whole(1, 1_000_000)
 Count = Annotated[int, _count]
-CountOrOff = Annotated[int | None, _count.or_word("off")]
+COUNT_OR_OFF = _count.or_word("off")
+CountOrOff = Annotated[int | None, COUNT_OR_OFF]
 Attempts = Annotated[int, whole(1, 100)]
 Weight = Annotated[int, whole(1, 1000)]
 Failures = Annotated[int, whole(1, 1000)]

@@ -9,10 +9,11 @@ from weakref import WeakSet
 
 from retry_proxy.http import heads
 from retry_proxy.http.messages import Request
-from retry_proxy.http.outcome import Abort, Cause, Failure, Fault, Reason
+from retry_proxy.http.outcome import Abort, BreakerOpen, Cause, Failure, Fault, Reason
 from retry_proxy.http.transport import UpstreamRequest
+from retry_proxy.protection.breaker import State
 from retry_proxy.protection.context import RequestContext
-from retry_proxy.protection.health import Health
+from retry_proxy.protection.health import FORCED_OPEN, Health
 
 Turn = asyncio.Future[Abort | None]  # None when it has come, or why it will not
 
@@ -100,9 +101,10 @@ class Live:
         self.waiting: dict[Turn, tuple[RequestContext, Cause]] = {}
         self.most_attempts = inf  # that the route's latest policy allows for any fault
         self.retries_off = False
+        self.forced: State | None = None
         # Those of earlier files too, for as long as a request uses them.
         self.pauses: WeakSet[Liftable] = WeakSet()
-        self.urls: WeakSet[Health] = WeakSet()  # of the route's own upstream
+        self._urls: WeakSet[Health] = WeakSet()
 
     async def wait(self, turn: Turn, state: RequestContext, cause: Cause) -> Abort | None:
         """Every wait goes through here. Raises Abort if the request is evicted for a newcomer."""
@@ -139,16 +141,30 @@ class Live:
             return Reason.ATTEMPTS_EXHAUSTED
         return Reason.DISABLED if attempts and self.retries_off else None
 
-    def limit(self, most_attempts: int) -> None:
-        self.most_attempts = most_attempts
-        self.end_waits()
-
-    def end_waits(self, refusal: Callable[[RequestContext], Abort | None] | None = None) -> None:
-        """Of the requests that may not go on, or that have this further refusal."""
+    def configure(self, most_attempts: int, retries_off: bool, forced: State | None) -> None:
+        self.most_attempts, self.retries_off, self.forced = most_attempts, retries_off, forced
         for turn, (state, _) in self.waiting.items():
-            reason = self.forbids_retry(state)
-            if abort := Abort(reason) if reason else refusal and refusal(state):
-                give(turn, abort)
+            if reason := self.forbids_retry(state):
+                give(turn, Abort(reason))
+            elif forced is State.OPEN and not state.has_moved:
+                give(turn, BreakerOpen(0.0, False, FORCED_OPEN))
+        self.add_urls(list(self._urls))
+
+    def add_urls(self, urls: list[Health]) -> None:
+        """Only the route's own URLs are forced. Its fallback is what serves while they are open."""
+        self._urls.update(urls)
+        for health in urls:
+            health.force(self.forced)
+
+    def lift_pauses(self) -> None:
+        """Also free the requests that caused them, which wait out a Retry-After of their own."""
+        for pauses in self.pauses:
+            pauses.lift()
+        for turn, (state, cause) in self.waiting.items():
+            if self.pauses and state.waits:
+                state.waits = ()
+                if cause in (Cause.BACKOFF, Cause.PAUSE):
+                    give(turn, None)
 
 
 def give(turn: Turn, refusal: Abort | None) -> None:

@@ -71,13 +71,13 @@ class RouteBuilder:
         name, policy = config.name, config.policy
         labels: Counter[str] = Counter()
         live = self._keep((name, Live), Live, self._keep(Waiters, Waiters, self._clock.now))
-        limits = (rule.max_attempts for rule in policy.rules.listed)
-        self._adopt(partial(live.limit, max([policy.max_attempts, *limits])))
+        most = max([policy.max_attempts, *(rule.max_attempts for rule in policy.rules.listed)])
+        self._adopt(partial(live.configure, most, config.retries_off, config.forced))
         own, *others = admissions = [
             self._admission((name, index), config, upstream, events, labels, live)
             for index, upstream in enumerate(config.upstreams())
         ]
-        self._adopt(partial(live.urls.update, [each.health for each in own.endpoints]))
+        self._adopt(partial(live.add_urls, [each.health for each in own.endpoints]))
         endpoints = tuple(each for admission in admissions for each in admission.endpoints)
         hedge = self._keep((name, policy.hedge), Hedge, policy.hedge) if policy.hedge else None
 
@@ -146,7 +146,7 @@ class RouteBuilder:
         if policy.budget is not None:
             budget = self._keep((owner, policy.budget.window), Budget, policy.budget)
             self._adopt(partial(setattr, budget, "settings", policy.budget))
-        pauses, throttle = self._pauses(owner, policy), self._throttle(upstream)
+        pauses, throttle = self._pauses(owner, policy), self._throttle(owner, upstream)
         balancer = LoadBalancer(tuple(endpoints), upstream.balance)
         return Admission(clock, balancer, budget, pauses, throttle, live)
 
@@ -162,11 +162,12 @@ class RouteBuilder:
         self._changes.append(partial(fleet.follow, owner, pauses))
         return pauses
 
-    def _throttle(self, upstream: Upstream) -> ThrottleQueue | None:
+    def _throttle(self, owner: tuple[str, int], upstream: Upstream) -> ThrottleQueue | None:
         if (settings := upstream.throttle) is None:
             return None
         if self._fleet is None or not settings.shared:
-            throttle = self._keep(upstream.name, ThrottleQueue, self._clock, settings)
+            key = upstream.name or owner, ThrottleQueue
+            throttle = self._keep(key, ThrottleQueue, self._clock, settings)
         else:
             from retry_proxy.features.fleet.throttle import SharedThrottleQueue
 

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import threading
 
 import pytest
 
@@ -96,6 +97,8 @@ def test_a_wrong_token_changes_nothing_and_learns_of_no_route(steered, given):
         ("/control", OFF | {"braker": "open"}, 400, "breaker"),
         ("/control", OFF | {"breaker": ["open"]}, 400, '"open" or "closed"'),
         ("/control", {"retries": "on"}, 400, "use DELETE"),
+        *(("/control", {"concurrency": each}, 400, "a number") for each in (0, False, 1.5, "x")),
+        *(("/control", {"attempt_timeout": each}, 400, "a time") for each in (5, "0s", None)),
         *(("/control", OFF | {"for": each}, 400, "for is") for each in (10, "0s", "9999h", None)),
     ],
 )
@@ -152,6 +155,31 @@ def test_retries_off_reaches_a_waiting_request_and_routes_that_a_reload_adds(ups
     assert {running.request("GET", f"/{n}").verdict for n in (0, 1)} == {(503, 1, "disabled")}
 
 
+def test_a_timeout_is_one_routes_and_a_concurrency_is_its_upstreams(upstream, proxy):
+    free = threading.Event()
+
+    def slow(connection, request):
+        free.wait(20)
+        return reply(200)(connection, request)
+
+    url = upstream(slow).url
+    file = routes("app", "a", "b", policy="none") | {"upstreams": {"app": {"urls": url}}}
+    file["routes"] += routes(url, "", "", "c", "d")["routes"][2:]
+    running = proxy(file, "--admin-token", TOKEN)
+    done = command(running, "control", "a", "--attempt-timeout", "0.05s", "--concurrency", "1")
+    assert done.stdout.startswith("a: attempt_timeout 50ms until")
+    assert running.request("GET", "/0").status == 504
+    for name in "cd":
+        call(running, "PUT", f"/control/{name}", {"concurrency": 1})
+    clients = [running.connect() for _ in range(5)]
+    for client, target in zip(clients, ("/1", "/1", "/2", "/2", "/3"), strict=True):
+        client.send(request_bytes("GET", target))
+    until(lambda: running.metric("requests_in_flight") == 5)
+    assert [running.metric("requests_waiting", route=name) for name in "bcd"] == [1, 1, 0]
+    free.set()
+    assert {client.read_response().status for client in clients} == {200}
+
+
 def test_a_pause_shows_its_end_and_can_be_lifted(upstream, proxy):
     app = upstream(reply(429, headers={"Retry-After": "3000"}), reply(200))
     running = proxy(one_route(app, {"pause": "on"}), "--admin-token", TOKEN)
@@ -201,8 +229,8 @@ def test_a_token_file_is_read_as_it_was_saved_and_again_at_each_call(proxy, tmp_
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
-        (["control"], 2, "give --retries or --breaker"),
-        (["control", "--end", "--retries", "off"], 2, "give --retries or --breaker"),
+        (["control"], 2, "give overrides"),
+        (["control", "--end", "--retries", "off"], 2, "give overrides"),
         (["control", "--end", "--for", "1m"], 2, "length of an override"),
         (["control", "--end", "--admin-token-file", "/nonexistent"], 2, "cannot be read"),
         (["control", "ordres", "--end"], 1, "orders"),

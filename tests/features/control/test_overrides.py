@@ -4,12 +4,10 @@ import asyncio
 
 import pytest
 
-from retry_proxy.features.control import overrides as control
-from retry_proxy.protection.breaker import State
 from tests.support.rig import Rig, Say, finished, script, virtually
 
-NO_RETRIES = {"retries_off": True}
-OPEN, CLOSED = {"breaker": State.OPEN}, {"breaker": State.CLOSED}
+NO_RETRIES = {"retries": "off"}
+OPEN, CLOSED = {"breaker": "open"}, {"breaker": "closed"}
 PATIENT = {"retry": {"backoff": {"delays": "20s"}}}
 WAITS = {
     "backoff": (503, PATIENT, {}),
@@ -19,7 +17,7 @@ WAITS = {
 
 
 def override(route, overrides):
-    control.override(route.route.admission.live, **overrides)
+    route.override(**overrides)
 
 
 async def waiting_to_retry(cause):
@@ -80,7 +78,6 @@ async def test_forced_open_sends_nothing_but_to_the_fallback_and_survives_a_relo
     route = Rig(script(200), policy, **settings)
     override(route, OPEN)
     route.configure(policy, hosts="ab", **settings)
-    override(route, OPEN)  # as the service does after each reload
     requests = await finished(await route.requests(20, gap=1))
     assert {(each.hosts, each.reason) for each in requests} == {("z", "breaker_open")}
     assert route.probes == []
@@ -110,6 +107,25 @@ async def test_forced_open_reaches_a_request_whose_url_a_reload_has_replaced():
     assert ((await request).reason, request.attempts) == ("breaker_open", 1)
 
 
+@virtually
+async def test_an_attempt_timeout_can_be_lifted_and_comes_back():
+    route = Rig(script(Say(200, after=2)), {"timeouts": {"attempt": "1s"}, "breaker": "off"})
+    route.override(attempt_timeout="off")
+    assert (await route.request()).status == 200
+    route.override()
+    assert (await route.request()).reason == "attempts_exhausted"
+
+
+@pytest.mark.parametrize(("value", "ends"), [("3", [2, 2.5, 2.5, 4]), ("off", [2, 2.5, 2.5, 2.5])])
+@virtually
+async def test_a_new_concurrency_reaches_those_who_wait(value, ends):
+    route = Rig(script(Say(200, after=2)), throttle={"concurrency": 1})
+    requests = await route.requests(4)
+    await asyncio.sleep(0.5)
+    route.override(concurrency=value)
+    assert sorted(each.took for each in await finished(requests)) == ends
+
+
 @pytest.mark.parametrize("scope", ["route", "url"])
 @pytest.mark.parametrize("reload", [False, True])
 @virtually
@@ -118,5 +134,5 @@ async def test_a_lifted_pause_lets_those_go_who_waited_for_it(scope, reload):
     first, second = await route.requests(2, gap=1)
     if reload:
         route.configure()
-    control.lift_pauses(route.route.admission.live)
+    route.route.admission.live.lift_pauses()
     assert [each.times[-1] for each in await finished([first, second])] == [2, 2]

@@ -13,6 +13,7 @@ _BEARER = f"Bearer {TOKEN}\n".encode()
 SEEDS = [
     _BEARER + b'{"retries": "off", "for": "10m"}',
     _BEARER + b'{"breaker": "open", "for": "7d", "retries": "off"}',
+    _BEARER + b'{"attempt_timeout": "1.5s", "concurrency": 20}',
     _BEARER + b'{"breaker": ["closed"], "for": 1e999}',
     _BEARER + b'{"hunter2": "\\ud800"}',
     _BEARER + '{"breaker": "closed"}'.encode("utf-16"),
@@ -53,9 +54,9 @@ async def _call(header, body):
     if response.status == 200:
         scheme, token = header.split()
         assert (scheme.lower(), token) == ("bearer", TOKEN)
-        asked = {name: value for name, value in json.loads(body).items() if name != "for"}
+        asked = json.loads(body).keys() - {"for"}
         assert asked
-        assert overrides in (asked, {})  # one of a millisecond may be over
+        assert overrides.keys() in (asked, set())  # one of a millisecond may be over
     else:
         assert response.status in (400, 401)
         assert overrides == {}

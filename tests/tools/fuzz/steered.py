@@ -2,11 +2,13 @@
 
 import asyncio
 import functools
+from math import inf
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 from retry_proxy.admin.app import route_status
-from retry_proxy.features.control.overrides import CONTROLS, Control
+from retry_proxy.features.control.controls import CONTROLS
+from retry_proxy.features.control.overrides import Control
 from retry_proxy.http.replay import Quotas
 from retry_proxy.net.timer import Clock
 from retry_proxy.routing.builder import RouteBuilder
@@ -27,13 +29,13 @@ class Steered:
         self.control = Control(clock, self.metrics, log)
 
     def overrides(self):
-        """Those in force, after what a reload and `/status` do. It then ends them."""
+        """Those in force, after what a reload and `/status` do."""
         overrides = self.control
-        overrides.apply()
+        overrides.overridden([self._route.config])
         status = route_status(self._recorder, self._route, overrides)
         found = {control: each["value"] for control, each in status["overrides"].items()}
-        assert all(value in CONTROLS[control] for control, value in found.items()), found
-        overrides.end(None, "call")
+        assert all(CONTROLS[control].read(value) for control, value in found.items()), found
+        overrides._timer.set(inf)
         return found
 
 

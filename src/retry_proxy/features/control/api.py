@@ -9,7 +9,8 @@ from aiohttp import web
 
 from retry_proxy.config import units
 from retry_proxy.config.problems import suggest
-from retry_proxy.features.control.overrides import CONTROLS, LONGEST, Command, Control
+from retry_proxy.features.control.controls import CONTROLS
+from retry_proxy.features.control.overrides import LONGEST, Command, Control
 from retry_proxy.http.heads import encode
 from retry_proxy.store.client import StoreError
 
@@ -108,11 +109,11 @@ def _override(body: object) -> tuple[dict[str, str], float]:
     for name, value in body.items():
         if name not in CONTROLS:
             raise Refusal(400, f"a key is unknown; {suggest(name, [*CONTROLS, 'for'])}")
-        if value not in CONTROLS[name]:
-            choices = " or ".join(map(json.dumps, CONTROLS[name]))
-            raise Refusal(400, f"{name} can be set to {choices}; to end an override, use DELETE")
+        body[name], takes = CONTROLS[name].read(value), CONTROLS[name].takes
+        if body[name] is None:
+            raise Refusal(400, f"{name} can be set to {takes}; to end an override, use DELETE")
     if not body:
-        raise Refusal(400, "this overrides nothing; add retries or breaker")
+        raise Refusal(400, f"this overrides nothing; add one of {', '.join(CONTROLS)}")
     try:
         if (lasts := units.positive_duration(str(length).strip())) <= LONGEST:
             return body, lasts

@@ -1,17 +1,15 @@
 """An operator's commands, from a call to this proxy or through the store, and what they set."""
 
 import secrets
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import count
 from math import inf
 from typing import Any, Literal, Protocol
 
-from retry_proxy.http.outcome import Abort, BreakerOpen, Cause
+from retry_proxy.config.compiled import RouteConfig
+from retry_proxy.features.control.controls import CONTROLS, with_overrides
 from retry_proxy.net.timer import Clock, Timer
-from retry_proxy.protection.breaker import State
-from retry_proxy.protection.context import RequestContext
-from retry_proxy.protection.health import FORCED_OPEN
-from retry_proxy.protection.live import Live
 from retry_proxy.retry.route import Route
 from retry_proxy.store.store import Store
 from retry_proxy.store.topic import Notice, Topic
@@ -22,7 +20,6 @@ from retry_proxy.telemetry.recorder import Recorder
 
 LONGEST = 7 * 24 * 3600.0  # of an override
 LIFT_LASTS = 10.0  # a proxy that hears of it later has pauses that began after it
-CONTROLS = {"retries": ("off",), "breaker": ("open", "closed")}  # and the values that they take
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,35 +48,10 @@ class Override:
     serial: int  # where a route's own and that of all routes differ, the later one counts
 
 
-def override(live: Live, retries_off: bool = False, breaker: State | None = None) -> None:
-    """Only the route's own URLs are forced. Its fallback is what serves while they are open."""
-
-    def refusal(state: RequestContext) -> Abort | None:
-        is_refused = breaker is State.OPEN and not state.has_moved
-        return BreakerOpen(0.0, False, FORCED_OPEN) if is_refused else None
-
-    live.retries_off = retries_off
-    if retries_off or breaker:
-        live.end_waits(refusal)
-    for health in list(live.urls):
-        health.force(breaker)
-
-
-def lift_pauses(live: Live) -> None:
-    """Also free the requests that caused them, which wait out a Retry-After of their own."""
-    for pauses in live.pauses:
-        pauses.lift()
-    for turn, (state, cause) in live.waiting.items():
-        if live.pauses and state.waits:
-            state.waits = ()
-            if cause in (Cause.BACKOFF, Cause.PAUSE) and not turn.done():
-                turn.set_result(None)
-
-
 @family("gauge", "control", help="1 while an operator's override is in force, else 0.")
 def override_active(_: Recorder, route: Route) -> Rows:
-    yield ("retries",), route.admission.live.retries_off
-    yield ("breaker",), route.admission.endpoints[0].health.forced is not None
+    assert isinstance(route.config, RouteConfig)
+    yield from (((control,), control in route.config.overridden) for control in CONTROLS)
 
 
 class Control:
@@ -88,14 +60,18 @@ class Control:
     A route of None stands for every route, those that a later reload adds too.
     """
 
-    def __init__(self, clock: Clock, metrics: Metrics, log: Log) -> None:
+    def __init__(
+        self, clock: Clock, metrics: Metrics, log: Log, apply: Callable[[], None] = lambda: None
+    ) -> None:
+        """`apply` is to put the routes in force anew, as `overridden` then gives them."""
         self.metrics = metrics
+        self._apply = apply
         self.fleet: Fleet | None = None
         self._clock = clock
         self._log = log
         self._set: dict[tuple[str | None, str], Override] = {}  # by route and control
         self._serials = count()
-        self._timer = Timer(clock.loop, self._expire)
+        self._timer = Timer(clock.loop, self._refresh)
         self._sender = secrets.token_hex(8)
 
     def follow(self, fleet: Fleet | None) -> None:
@@ -112,6 +88,7 @@ class Control:
             notice = asdict(command) | {"sender": self._sender}
             await Topic(fleet.store, "control").post(notice, lasts)
         self._obey(command, self._clock.now() + lasts, "call")
+        self._refresh()
 
     def status(self, route: str) -> dict[str, Any]:
         return {
@@ -119,15 +96,16 @@ class Control:
             for control, each in self._of(route).items()
         }
 
-    def apply(self) -> None:
-        """Put the overrides in force on every route. Call it after a reload too."""
-        for name, (_, route) in self.metrics.routes.items():
-            values = {control: each.value for control, each in self._of(name).items()}
-            breaker = values.get("breaker")
-            override(route.admission.live, "retries" in values, State(breaker) if breaker else None)
-        self._timer.set(min((each.until for each in self._set.values()), default=inf))
+    def overridden(self, routes: Sequence[RouteConfig]) -> tuple[RouteConfig, ...]:
+        """The file's routes, with the overrides in force."""
+        found = sorted(
+            (each.serial, route.name, control, str(each.value))
+            for route in (routes if self._set else ())
+            for control, each in self._of(route.name).items()
+        )
+        return with_overrides(routes, (each[1:] for each in found))
 
-    def end(self, route: str | None, source: str) -> None:
+    def _end(self, route: str | None, source: str) -> None:
         for control in CONTROLS:
             keys = [key for key in self._set if key[1] == control and route in (None, key[0])]
             values = [self._set.pop(key).value for key in keys]
@@ -135,30 +113,32 @@ class Control:
                 self._set[route, control] = Override(None, of_all.until, next(self._serials))
             if any(values) or of_all:
                 self._report(route, control, "ended", source)
-        self.apply()
 
     def _hear(self, notice: Notice, until: float) -> None:
         if notice["sender"] != self._sender:
             # A later release may have controls and values that this one lacks.
             given = dict(notice["values"]).items()
-            known = {name: value for name, value in given if value in CONTROLS.get(name, ())}
+            known = {
+                k: value for k, it in given if k in CONTROLS and (value := CONTROLS[k].read(it))
+            }
             until = min(until, self._clock.now() + LONGEST)
             self._obey(Command(notice["action"], notice["route"], known), until, "fleet")
+            self._timer.set(self._clock.now())  # so a run of notices is put in force once
 
     def _obey(self, command: Command, until: float, source: str) -> None:
         route, left = command.route, until - self._clock.now()
         if command.action == "override":  # controls that are not named stay as they are
             for control, value in command.values.items():
-                self._set[route, control] = Override(value, until, next(self._serials))
+                self._set.pop((route, control), None)
                 if left > 0:
+                    self._set[route, control] = Override(value, until, next(self._serials))
                     self._report(route, control, value, source, round(left * 1000))
-            self._expire(quietly=True)
         elif command.action == "end":
-            self.end(route, source)
+            self._end(route, source)
         elif command.action == "lift" and left > 0:
             for name, (_, each) in self.metrics.routes.items():
                 if route in (None, name):
-                    lift_pauses(each.admission.live)
+                    each.admission.live.lift_pauses()
             self._report(route, "pause", "lifted", source)
 
     def _of(self, route: str) -> dict[str, Override]:
@@ -169,14 +149,16 @@ class Control:
                 found[control] = latest
         return found
 
-    def _expire(self, quietly: bool = False) -> None:
+    def _refresh(self) -> None:
+        """End the overrides that have run out, and put the others in force."""
         now = self._clock.now()
         for (route, control), each in list(self._set.items()):
             if each.until <= now:
                 del self._set[route, control]
-                if each.value and not quietly:
+                if each.value:
                     self._report(route, control, "ended", "expiry")
-        self.apply()
+        self._timer.set(min((each.until for each in self._set.values()), default=inf))
+        self._apply()
 
     def _report(
         self, route: str | None, control: str, value: str, source: str, lasts: int | None = None
