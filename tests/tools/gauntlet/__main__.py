@@ -7,10 +7,13 @@ before its client gives up. Load counts the clients' requests that reach the ups
 are not counted, which favours the peers.
 
 retry-proxy runs the file that each scenario names. Each peer runs one configuration throughout,
-from tests/tools/peers/templates/gauntlet: four attempts of 1 s each, no POST repeated once
-      sent, and
-whichever of its waits, health checks and breakers passed most scenarios. Scripts, plug-ins, caches
-and caps on connections are left out.
+from tests/tools/peers/templates/gauntlet: four attempts of 1 s each, no POST repeated once sent,
+and whichever of its waits, health checks and breakers passed most scenarios. Scripts, plug-ins,
+caches and caps on connections are left out.
+
+In the group `replicas`, the upstream is one name for several loopback addresses. retry-proxy has
+only its URL, and learns the addresses through libnss-wrapper. HAProxy and Envoy ask a DNS server of
+the trial's, and run the configurations in templates/replicas.
 
 With --grpc, the requests are gRPC calls, a 503 is `unavailable`, and the peers do not run. What
 were GETs take a route of their own, with `methods: [POST]`.
@@ -19,32 +22,39 @@ A second table sets retry-proxy's share of successes beside the simulator's, for
 
   python -m tests.tools.gauntlet --jobs 3
   python -m tests.tools.gauntlet --scenario harms --proxy none retry-proxy
-  python -m tests.tools.gauntlet --scenario coin-toss
+  python -m tests.tools.gauntlet --scenario replicas
   python -m tests.tools.gauntlet --grpc --scenario flaky restart brownout outage
 """
 
 import argparse
 import sys
 
-from tests.simulator.scenarios import FAULTS, HARMS, MIXED, SCENARIOS
+from tests.simulator.scenarios import FAULTS, HARMS, MIXED
 from tests.tools.gauntlet import tables, trials
 from tests.tools.gauntlet.pool import process_pool
+from tests.tools.gauntlet.replicas import REPLICAS
+from tests.tools.gauntlet.trials import SCENARIOS
 from tests.tools.peers.proxies import OURS
 from tests.tools.peers.report import positive, run_command, setting
 
-GROUPS = {"faults": FAULTS, "harms": HARMS, "mixed": MIXED}
+GROUPS = {"faults": FAULTS, "harms": HARMS, "mixed": MIXED, "replicas": REPLICAS}
 TOO_LATE = 0.1  # beyond this, health checks time out for no fault of the upstream's
 
 
 def main():
     parser = _parser()
     options = parser.parse_args()
-    makers = (make for name in options.scenario for make in GROUPS.get(name) or [SCENARIOS[name]])
+    makers = [make for name in options.scenario for make in GROUPS.get(name) or [SCENARIOS[name]]]
     scenarios = [trials.named(make().name, options.grpc) for make in dict.fromkeys(makers)]
-    able = (trials.DIRECT, OURS) if options.grpc else trials.CONTENDERS
+    has_replicas = any(make in REPLICAS for make in makers)
+    able = trials.FOR_REPLICAS if has_replicas else trials.CONTENDERS
+    if options.grpc:  # the peers' configurations are for HTTP/1 only
+        if has_replicas:
+            parser.error("--grpc: the scenarios with replicas are for HTTP/1 only")
+        able = trials.DIRECT, OURS
     contenders = list(dict.fromkeys(options.proxy or able))
     if not set(contenders) <= set(able):
-        parser.error("--grpc: the peers' configurations are for HTTP/1 only")
+        parser.error(f"--proxy: only these can take part in this run: {', '.join(able)}")
     print(setting([each for each in contenders if each != trials.DIRECT] or [OURS]))
     print(f"Seed {options.seed}; trials run {options.jobs} at a time.", flush=True)
 
@@ -57,7 +67,7 @@ def main():
     ]
     if disturbed:
         print(f"\nThe load ran late; repeat these on a quieter machine: {', '.join(disturbed)}.")
-    if OURS in contenders:
+    if OURS in contenders and not has_replicas:
         simulations = {each.name: trials.simulated(each, options.seed) for each in scenarios}
         print("\nSuccess through retry-proxy, of all requests that could succeed:")
         print(f"\n{tables.agreement(scenarios, results, simulations)}")
@@ -85,7 +95,7 @@ def _parser():
         choices=[*GROUPS, *SCENARIOS],
         default=["faults"],
         metavar="NAME",
-        help="the group faults (the default), harms or mixed, or any of: " + ", ".join(SCENARIOS),
+        help="a group (the first is the default) or a scenario: %(choices)s",
     )
     parser.add_argument(
         "--proxy",

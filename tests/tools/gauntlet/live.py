@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
-from math import inf
+from math import inf, isfinite
 from random import Random
 
 from retry_proxy.http import grpc
@@ -21,8 +21,10 @@ from retry_proxy.simulator.trial import NUMBER_HEADER, Request
 from retry_proxy.upstream.pool import Pool
 from tests.simulator.scenarios.targets import Scenario
 from tests.simulator.world import Model
-
-HOST = "127.0.0.1"
+from tests.support.process import free_port
+from tests.tools.peers.names import NAME, DnsServer, HostsFile, loopback
+from tests.tools.peers.proxies import scratch
+from tests.tools.peers.server import HOST
 
 # The clients use the proxy's own pool, since HTTP libraries repeat requests without being asked.
 _POOL = PoolSettings(idle=1.0, idle_unsafe=1.0, max_age=inf, head_limit=64 * 1024, tls=None)
@@ -44,8 +46,8 @@ class LiveTrial:
         self._calls = scenario.grpc_error is not None
         self._body = (message_of if self._calls else body_of)(scenario.upstreams[0].body_size)
         self._servers = [
-            self._server(Model(behaviour, Random(f"{seed} {number}")))
-            for number, behaviour in enumerate(scenario.upstreams, start=1)
+            self._server(index, Model(behaviour, Random(f"{seed} {index + 1}")))
+            for index, behaviour in enumerate(scenario.upstreams)
         ]
 
     @contextlib.asynccontextmanager
@@ -75,20 +77,25 @@ class LiveTrial:
                 pool.close()
         return self.requests
 
-    def _server(self, model):
+    def _server(self, index, model):
         trial, error = self, self._scenario.grpc_error
 
         class Observed(FlakyUpstream):
             def decide(self, request):
-                number, now = request.header(NUMBER_HEADER) or "", self.now()
-                if not (number.isdecimal() and int(number) < len(trial.requests)):
-                    return model.reply(now)
-                planned = trial.requests[int(number)]
-                reply = model.reply(now, planned.path, planned.caller)
-                planned.arrivals.append((now, reply.status))
-                return reply
+                number = request.header(NUMBER_HEADER) or ""
+                is_planned = number.isdecimal() and int(number) < len(trial.requests)
+                planned = trial.requests[int(number)] if is_planned else None
+                return trial._reply(index, model, self.now(), planned)
 
         return Observed(model, error)
+
+    def _reply(self, index, model, now, request):
+        """Of the upstream with this index. A health check is no `request`."""
+        if request is None:
+            return model.reply(now)
+        reply = model.reply(now, request.path, request.caller)
+        request.arrivals.append((now, reply.status))
+        return reply
 
     async def _client(self, number: int, request: Request, pool: Pool) -> None:
         request.sent = self._servers[0].now()
@@ -125,3 +132,54 @@ class LiveTrial:
             return not self._calls or grpc.final_status(response, trailers) is GrpcStatus.OK
         finally:
             response.close()
+
+
+class ReplicaTrial(LiveTrial):
+    """Its upstreams are replicas on one port, behind a name that `hosts` and `dns` both know."""
+
+    @contextlib.asynccontextmanager
+    async def upstreams(self) -> AsyncIterator[list[str]]:
+        self._port, self._began, self._random = free_port(), False, Random(self._seed)
+        async with contextlib.AsyncExitStack() as stack:
+            self.hosts = HostsFile(stack.enter_context(scratch()), self._addresses(0))
+            self.dns = stack.enter_context(DnsServer(self._addresses(0)))
+            for index, server in enumerate(self._servers):
+                await server.start(loopback(index), self._port)
+                stack.push_async_callback(server.stop)
+            if self._scenario.one_address:
+                stack.callback((await asyncio.start_server(self._relay, HOST, self._port)).close)
+            yield [f"http://{NAME}:{self._port}"]
+
+    async def run(self, urls: Sequence[str]) -> list[Request]:
+        loop, self._began = asyncio.get_running_loop(), True
+        for when in {when for each in self._scenario.replicas for when in each.listed}:
+            for name in (self.hosts, self.dns) if isfinite(when) else ():
+                loop.call_later(when, name.publish, self._addresses(when))
+        return await super().run(urls)
+
+    def _addresses(self, now):
+        if self._scenario.one_address:
+            return [HOST]
+        spans = enumerate(each.listed for each in self._scenario.replicas)
+        return [loopback(index) for index, (start, end) in spans if start <= now < end]
+
+    def _reply(self, index, model, now, request):
+        replica = self._scenario.replicas[index]
+        if replica.sickness and self._began and now >= replica.sickens:
+            model = Model(replica.sickness, self._random)
+        if request is not None:
+            request.visits.append((now, index))
+        return super()._reply(index, model, now, request)
+
+    async def _relay(self, reader, writer):
+        """As a Kubernetes Service does, it gives a whole connection to one replica."""
+        address = loopback(self._random.randrange(len(self._servers)))
+        with contextlib.suppress(asyncio.CancelledError):  # the trial is over
+            its_reader, its_writer = await asyncio.open_connection(address, self._port)
+            await asyncio.gather(_copy(reader, its_writer), _copy(its_reader, writer))
+
+
+async def _copy(reader, writer):
+    with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+        while (data := await reader.read(1 << 16)) and not writer.is_closing():
+            writer.write(data)

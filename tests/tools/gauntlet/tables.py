@@ -1,14 +1,19 @@
 """The gauntlet's two tables. `results` holds the requests of each (scenario name, contender)."""
 
+from dataclasses import replace
+
 from tests.simulator.world import success
+from tests.tools.gauntlet.replicas import BestPeer
 from tests.tools.gauntlet.trials import TITLES
-from tests.tools.peers.proxies import OURS
+from tests.tools.peers.proxies import OURS, PEERS
 from tests.tools.peers.report import table
 
 CLOSE_ENOUGH = 2.0  # points of success
 
 
 def figures(scenarios, contenders, results):
+    peers = [each for each in contenders if each in PEERS]
+    scenarios = [_with_bounds(s, [results[s.name, each] for each in peers]) for s in scenarios]
     rows = []
     for scenario in scenarios:
         for number, target in enumerate(scenario.targets):
@@ -33,6 +38,18 @@ def agreement(scenarios, results, simulations):
         rows.append([scenario.name, f"{virtual:.1%}", f"{real:.1%}", shown])
     heading = ["Scenario", "Simulated", "Real sockets", f"Points apart (≤ {CLOSE_ENOUGH:g})"]
     return table(heading, rows)
+
+
+def _with_bounds(scenario, peers_requests):
+    """A target that the best peer sets is left out if none ran."""
+    targets = (
+        replace(each, most=min(map(each.measure, peers_requests)))
+        if isinstance(each, BestPeer)
+        else each
+        for each in scenario.targets
+        if peers_requests or not isinstance(each, BestPeer)
+    )
+    return replace(scenario, targets=tuple(targets))
 
 
 def _cell(target, requests):

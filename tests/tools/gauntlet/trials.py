@@ -8,14 +8,16 @@ import sys
 import uvloop
 
 from retry_proxy.http.outcome import GrpcStatus
-from tests.simulator import world
-from tests.simulator.scenarios import SCENARIOS
+from tests.simulator import scenarios, world
 from tests.support import compiled
-from tests.tools.gauntlet.live import LiveTrial
+from tests.tools.gauntlet import replicas
+from tests.tools.gauntlet.live import LiveTrial, ReplicaTrial
 from tests.tools.peers import proxies
 
+SCENARIOS = scenarios.SCENARIOS | {make().name: make for make in replicas.REPLICAS}
 DIRECT = "none"
 CONTENDERS = (DIRECT, proxies.OURS, *proxies.PEERS)
+FOR_REPLICAS = tuple(each for each in CONTENDERS if each in (proxies.OURS, "haproxy", "envoy"))
 TITLES = {DIRECT: "no proxy", **proxies.TITLES}
 # The upstreams answer nothing while a proxy starts. Its health checks get this long to recover.
 SETTLE = 0.5
@@ -59,6 +61,8 @@ def simulated(scenario, seed):
 async def _live(scenario, contender, seed):
     # An exception from a signal handler could land in a callback of the loop's, and be lost there.
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
+    if isinstance(scenario, replicas.Scenario):
+        return await _behind_a_name(scenario, contender, seed)
     trial = LiveTrial(scenario, seed)
     async with trial.upstreams() as urls:
         if contender == DIRECT:
@@ -69,4 +73,16 @@ async def _live(scenario, contender, seed):
             proxy = proxies.peer(contender, "gauntlet", urls)
         with proxy as server:
             await asyncio.sleep(SETTLE)
+            return await trial.run([server.url])
+
+
+async def _behind_a_name(scenario, contender, seed):
+    trial = ReplicaTrial(scenario, seed)
+    async with trial.upstreams() as urls:
+        if contender == proxies.OURS:
+            proxy = proxies.ours(scenario.file(urls), env=trial.hosts.env)
+        else:
+            proxy = proxies.peer(contender, "replicas", urls, dns_port=trial.dns.port)
+        with proxy as server:
+            await asyncio.sleep(3 * SETTLE)  # a peer must look the name up first
             return await trial.run([server.url])

@@ -1,7 +1,8 @@
 """Starts retry-proxy, or one of the proxies that it is compared with, in front of some URLs.
 
 Each peer has a configuration in templates/bench/ for speed, and one in templates/gauntlet/ for
-faults. Those in templates/http2/ speak h2c on both sides.
+faults. Those in templates/http2/ speak h2c on both sides, and those in templates/replicas/ look a
+name up.
 All listen on loopback only, and have no admin endpoint, version check or automatic HTTPS.
 """
 
@@ -60,17 +61,17 @@ def scratch():
 
 
 @contextlib.contextmanager
-def ours(file, core=None, checkout=None, under=()):
+def ours(file, core=None, checkout=None, under=(), env=None):
     """retry-proxy, on a file's content as a dict. It runs the source of `checkout`, if given.
 
-    `under` is a command to run it with, such as a profiler.
+    `under` is a command to run it with, such as a profiler. `env` adds to its variables.
     """
-    with scratch() as folder, _RetryProxy(file, folder, core, checkout, under) as server:
+    with scratch() as folder, _RetryProxy(file, folder, core, checkout, under, env) as server:
         yield server
 
 
 @contextlib.contextmanager
-def peer(name, purpose, urls, ca_file=None, core=None):
+def peer(name, purpose, urls, ca_file=None, core=None, dns_port=None):
     """`purpose` is a folder of templates. An https URL needs a certificate for localhost."""
     port = free_port()
     values = {
@@ -79,6 +80,8 @@ def peer(name, purpose, urls, ca_file=None, core=None):
         "address": [urlsplit(url).netloc for url in urls],
         "url_port": [urlsplit(url).port for url in urls],
         "scheme": urlsplit(urls[0]).scheme,
+        "host": urlsplit(urls[0]).hostname,
+        "dns_port": dns_port,
         "ca_file": [ca_file] if ca_file else [],
     }
     with scratch() as folder:
@@ -110,14 +113,14 @@ def nginx_command(template, folder, **values):
 
 
 class _RetryProxy(Server):
-    def __init__(self, file, folder, core, checkout, under):
+    def __init__(self, file, folder, core, checkout, under, env):
         port, self.admin_port = free_port(), free_port()
         self.file = folder / "retry-proxy.yaml"
         self.file.write_text(json.dumps(file, indent=1))
         listeners = ("--listen", f"{HOST}:{port}", "--admin-listen", f"{HOST}:{self.admin_port}")
         flags = ("--config", self.file, *listeners, "--shutdown-timeout", "0s")
         command = [*under, *COMMAND, "run", *flags]
-        env = checkout and {"PYTHONPATH": str(checkout / "src")}
+        env = (env or {}) | ({"PYTHONPATH": str(checkout / "src")} if checkout else {})
         super().__init__(TITLES[BASELINE if checkout else OURS], command, folder, port, core, env)
 
     def is_ready(self):
