@@ -1,7 +1,7 @@
 """Soak real proxy processes, and audit the result against a ledger.
 
-Three proxies and a durable store serve HTTP/1, HTTP/2 and gRPC while everything restarts.
-run.py has the method.
+Five proxies, with a durable store or SQLite, serve HTTP/1, HTTP/2 and gRPC while everything
+restarts. run.py has the method.
 
 The seed fixes the random choices, but not the timing. Linux only.
 """
@@ -9,20 +9,14 @@ The seed fixes the random choices, but not the timing. Linux only.
 import argparse
 import functools
 import random
-import sys
 import tempfile
 from pathlib import Path
 
 from tests.support.process import find_program
+from tests.tools.peers.report import positive, run_command
 from tests.tools.soak.run import soak
 
 MOST_SHOWN = 40
-
-
-def positive(text):
-    if (number := int(text)) < 1:
-        raise ValueError
-    return number
 
 
 def parse_options():
@@ -56,4 +50,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_command(main)

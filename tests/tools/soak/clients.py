@@ -1,4 +1,4 @@
-"""Callers, who send each request to any proxy that is in service. A few leave midway."""
+"""Callers, who send each request to any proxy in service that has its route. A few leave midway."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import itertools
 import random
 import time
 
-from tests.tools.soak.config import ROUTES, TOTAL
+from tests.tools.soak.config import NAMED, ROUTES, TOTAL
 from tests.tools.soak.connections import EXPECT, Exchange
 from tests.tools.soak.ledger import Job, Request
 from tests.tools.soak.messages import request_body
@@ -14,6 +14,7 @@ from tests.tools.soak.messages import request_body
 CALLERS, REGULARS = 5000, 10  # the regulars send half of all requests
 LEAVING = 0.01
 PATIENCE = 6 * TOTAL
+REPLAYED = "replayed from SQLite after a restart"
 
 _ROUTES = [route for route in ROUTES for _ in range(route.share)]
 _GRPC = [(b"content-type", b"application/grpc"), (b"te", b"trailers"), (b"grpc-timeout", b"30S")]
@@ -29,13 +30,30 @@ class Clients:
         """One job after another."""
         dice = self._dice
         while not over.is_set():
-            route, number, caller = dice.choice(_ROUTES), next(self._numbers), self._caller()
-            # Callers ask for the same few pages, and each must get only its own.
-            target = f"/{route.name}/{number % 2 if route.name == 'last-good' else number}"
-            repeatable = number % 3 > 0 if route.name == "graphql" else route.repeatable
-            job = Job(route, number, target, repeatable)
-            await (self._repeat if route.dedupes else self._send)(job, caller)
+            route = dice.choice(_ROUTES)
+            homes = [each.home for each in self._in_service if bool(each.home) == route.in_sqlite]
+            job = self._job(route, dice.choice(homes))
+            await (self._repeat if route.dedupes else self._send)(job, self._caller())
             self._ledger.end(job)
+
+    async def repeat_across(self, home, restart):
+        """Send keyed requests to a proxy with SQLite, await `restart`, and send them again."""
+        jobs = [(self._job(NAMED["sqlite"], home), self._caller()) for _ in range(20)]
+        await asyncio.gather(*(self._send(*each) for each in jobs))
+        await restart
+        for reply in await asyncio.gather(*(self._send(*each) for each in jobs)):
+            self._ledger.totals[REPLAYED] += bool(reply.header(b"x-retry-replayed"))
+        for job, _ in jobs:
+            self._ledger.end(job)
+
+    def _job(self, route, home):
+        number = next(self._numbers)
+        # Callers ask for the same few pages, and each must get only its own.
+        target = f"/{route.name}/{number % 2 if route.name == 'last-good' else number}"
+        if route.listens:  # only the listener tells it from the requests of other routes
+            target = f"/{self._dice.choice(ROUTES).name}/{number}"
+        repeatable = number % 3 > 0 if route.name == "graphql" else route.repeatable
+        return Job(route, number, target, repeatable, home)
 
     def _caller(self):
         return f"caller-{self._dice.randrange(self._dice.choice((CALLERS, REGULARS)))}"
@@ -57,11 +75,13 @@ class Clients:
         dice, route = self._dice, job.route
         protocol = "gRPC" if route.is_grpc else dice.choice(("HTTP/1", "HTTP/2"))
         protocol = "HTTP/1" if route.only_http1 else protocol
-        proxy = dice.choice(self._in_service)
+        while not (able := [each for each in self._in_service if each.home == job.home]):
+            await asyncio.sleep(0.05)
+        proxy = dice.choice(able)
         self._ledger.enter(request := Request(job, caller, protocol, proxy.life))
         proxy.in_flight += 1
         with contextlib.suppress(ConnectionError):
-            pool = proxy.pool
+            pool = proxy.pools[route.name if route.listens else None]
             connection = await (pool.http1() if protocol == "HTTP/1" else pool.http2())
             await self._exchange(connection, request)
         proxy.in_flight -= 1

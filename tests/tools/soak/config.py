@@ -1,10 +1,11 @@
-"""The routes of the soak, and the file that all three proxies have."""
+"""The routes of the soak, and the files of its proxies."""
 
 from dataclasses import dataclass, field
 
 MAX_ATTEMPTS = 4
 ATTEMPT, TOTAL = 3, 6  # seconds
 BROKEN = "routes: [{name: read, upstream: nowhere}]"
+SECRET = "the-secret-of-the-soak-"  # and its edition
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,13 @@ class Route:
     policy: dict = field(default_factory=dict, repr=False)
     is_grpc: bool = False
     only_http1: bool = False
+    in_sqlite: bool = False  # served by the proxies that have no store, and by no other
+    listens: bool = False  # on a listener of its own
+    has_secret: bool = False
+
+    @property
+    def streams(self):
+        return "preamble" in self.policy.get("retry", {})
 
     @property
     def dedupes(self):
@@ -27,6 +35,10 @@ _ONCE = {"dedupe": {"ttl": "2m", "max_size": "96KiB"}}
 _BODIES = {
     "safe_when": [{"graphql": "query"}],
     "rules": [{"when": {"statuses": [200], "json": "errors[?code=='THROTTLED']"}}],
+}
+_STREAMS = {
+    "preamble": "type=='start'",
+    "rules": [{"when": {"statuses": [200], "json": "type=='throttled'"}, "safe_to_repeat": True}],
 }
 _QUOTA = {"pause": {"key": ["Authorization"], "shared": True}}
 
@@ -53,15 +65,31 @@ ROUTES = (
     Route("grpc-read", 17, "POST", "pair", True, {"retry": {"methods": ["POST"]}}, is_grpc=True),
     Route("grpc-write", 8, "POST", "pair", False, is_grpc=True),
     Route("grpc-once", 2, "POST", "pair", False, _ONCE, is_grpc=True),
+    Route("replicas-read", 6, "GET", "replicas", True),
+    Route("replicas-write", 4, "POST", "replicas", False),
+    Route("replicas-grpc", 4, "POST", "replicas", False, is_grpc=True),
+    Route("stream", 5, "POST", "pair", False, {"retry": _STREAMS}),
+    Route("stream-http2", 3, "GET", "pair-http2", True, {"retry": _STREAMS}),
+    Route("sqlite", 5, "POST", "pair", False, _ONCE, in_sqlite=True),
+    Route("sqlite-grpc", 1, "POST", "replicas", False, _ONCE, is_grpc=True, in_sqlite=True),
+    Route("partner", 4, "GET", "partner", True, listens=True, has_secret=True),
+    Route("neighbour", 3, "GET", "pair", True, listens=True),
 )
+NAMED = {route.name: route for route in ROUTES}
 
 
-def proxy_file(urls, ca_file, store, edition):
-    """Editions differ enough for a reload to replace pools, policies and the table of routes."""
+def proxy_file(urls, folder, store, ports, edition):
+    """Editions differ enough for a reload to replace pools, policies and the table of routes.
+
+    `store` is None for a proxy without one. `ports` has those of the routes that listen.
+    """
     odd = edition % 2
-    *urls, secure = urls
+    *urls, secure, replicas = urls
+    secret = {"set": {"X-Partner-Key": f"${{file:{folder / 'secret'}}}"}}
     upstreams = {
-        "secure": {"urls": secure, "tls": {"ca_file": str(ca_file)}},
+        "secure": {"urls": secure, "tls": {"ca_file": str(folder / "ca.pem")}},
+        "replicas": {"urls": replicas},
+        "partner": {"urls": urls, "request_headers": secret},
         "pair": {"urls": urls},
         "pair-http2": {"urls": urls, "protocol": "http2"},
         "alone": {"urls": urls[:1]},
@@ -76,17 +104,24 @@ def proxy_file(urls, ca_file, store, edition):
         "timeouts": {"attempt": f"{ATTEMPT}s", "total": f"{TOTAL}s", "idle": "10s"},
         "breaker": {"hold": "300ms", "open_for": "200ms"},
     }
-    routes = {each.name: {"upstream": each.upstream, "policy": each.policy} for each in ROUTES}
-    routes["last-good"]["fallback"] = {"last_good": {"max_age": "1m"}}
-    routes["fallback"]["fallback"] = {"upstream": "secure", "keep_credentials": True}
-    # A route that the next reload removes must leave nothing behind.
-    routes[f"edition-{edition}"] = routes["quota"]
+    routes = {
+        each.name: {"upstream": each.upstream, "policy": each.policy}
+        for each in ROUTES
+        if each.in_sqlite == (store is None)
+    }
+    if store is None:
+        upstreams = {name: upstreams[name] for name in ("pair", "replicas")}
+    else:
+        routes["last-good"]["fallback"] = {"last_good": {"max_age": "1m"}}
+        routes["fallback"]["fallback"] = {"upstream": "secure", "keep_credentials": True}
+        # A route that the next reload removes must leave nothing behind.
+        routes[f"edition-{edition}"] = routes["quota"]
+    places = {name: {"match": {"prefix": f"/{name}"}} for name in routes}
+    places |= {name: {"listen": port} for name, port in ports.items()}
     return {
         "store": store,
         "upstreams": {name: keys | {"pool": pool} for name, keys in upstreams.items()},
         "policies": {"default": default},
-        "routes": [
-            {"name": name, "match": {"prefix": f"/{name}"}, **keys} for name, keys in routes.items()
-        ],
-        "limits": {"last_good_memory": "2MiB"},
+        "routes": [{"name": name, **places[name], **keys} for name, keys in routes.items()],
+        "limits": {"last_good_memory": "2MiB", "dedupe_disk": "4MiB"},
     }

@@ -33,6 +33,11 @@ class Footprint:
         self.resident.append(int(re.search(r"VmRSS:\s*(\d+)", status)[1]) * 1024)
         self.most_descriptors = max(self.most_descriptors, self._descriptors().total())
 
+    def figures(self):
+        quarters = ", ".join(f"{each / MIB:.1f}" for each in levels(self.resident))
+        most = f"{max(self.resident) / MIB:.1f} MiB and {self.most_descriptors} descriptors"
+        return f"{quarters} MiB resident, by quarter; at most {most}"
+
     def leftovers(self):
         files = [f"the temporary file {each.name} is left" for each in self._temporary.iterdir()]
         extra = self._descriptors() - self._at_start
@@ -43,7 +48,8 @@ class Footprint:
         for each in (self._process / "fd").iterdir():
             with contextlib.suppress(FileNotFoundError):
                 kinds[re.sub(r":\[\d+\]", "", str(each.readlink()))] += 1
-        return kinds
+        # libnss-wrapper keeps one file of names open, from the first look-up on.
+        return Counter({kind: count for kind, count in kinds.items() if "/hosts" not in kind})
 
 
 def levels(resident):

@@ -23,6 +23,7 @@ class Life:
     balanced: float = -inf  # when its metrics last agreed with its log, at rest
     stopped: float = inf
     killed: float = inf
+    secret: int = 0  # the latest edition that it is known to have
     logged: Counter = field(default_factory=Counter, repr=False)  # by metric, route and label
     seen: Counter = field(default_factory=Counter, repr=False)  # attempts at upstreams, by route
 
@@ -34,6 +35,9 @@ class Sighting:
     attempt: int
     intact: bool = True
     resumes: bool = False  # it came after the client's head, so X-Retry-Attempts cannot count it
+    refused: bool = False  # the upstream's stream said that it did nothing
+    secret: int | None = None  # the edition that came with it
+    is_stray: bool = False  # the replica had long been out of the name's answers
     cut: float = inf  # when the upstream broke it off, or was killed with its connection open
 
 
@@ -56,6 +60,7 @@ class Job:
     number: int
     target: str
     repeatable: bool
+    home: str | None = None  # of the proxy whose SQLite file has its key
     requests: list = field(default_factory=list, repr=False)
 
 
@@ -70,6 +75,7 @@ class Request:
     ended: float = 0.0
     left: bool = False
     hung: bool = False
+    least_secret: int = 0  # the edition that its proxy had when it began
     reply: Reply = field(default_factory=Reply)
     sightings: list = field(default_factory=list)
     lines: list = field(default_factory=list)  # of the access log
@@ -86,6 +92,7 @@ class Ledger:
     def enter(self, request):
         self.sent += 1
         request.id, request.began = str(self.sent), time.monotonic()
+        request.least_secret = request.life.secret
         request.job.requests.append(request)
         self._requests[request.id] = request
         self.totals[request.protocol] += 1
@@ -123,10 +130,11 @@ class Ledger:
 
 
 def breaches(job):
-    if not job.repeatable and sum(len(each.sightings) for each in job.requests) > 1:
+    runs = sum(not seen.refused for each in job.requests for seen in each.sightings)
+    if not job.repeatable and runs > 1:
         yield f"duplicated: what may run once was seen twice: {job.requests}"
     for request in job.requests:
-        for check in (_attempts, _delivery, _response, _count):
+        for check in (_attempts, _destination, _delivery, _response, _count):
             for problem in check(request):
                 yield f"{problem}: {request}"
 
@@ -141,6 +149,16 @@ def _attempts(request):
         yield "duplicated: more attempts than X-Retry-Attempts or the policy says"
     if not all(each.intact for each in request.sightings):
         yield "corrupted: an upstream got another request than was sent"
+
+
+def _destination(request):
+    for each in request.sightings:
+        if (each.secret is not None) != request.job.route.has_secret:
+            yield "misdirected: the secret went with another route's request, or not with its own"
+        elif each.secret is not None and each.secret < request.least_secret:
+            yield "corrupted: the proxy went back to an older secret"
+        if each.is_stray:
+            yield "misdirected: it went to an address that the name had long lost"
 
 
 def _delivery(request):

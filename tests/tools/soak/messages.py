@@ -61,6 +61,10 @@ def response_body(route, stamp):
     if route.name == "graphql":
         errors = b'[{"code": "THROTTLED"}]' if stamp.word == "throttled" else b"[]"
         return b'{"data": "%b", "errors": %b}' % (_text(data), errors)
+    if route.streams:  # even the preamble is the attempt's own
+        last = b"throttled" if stamp.word == "throttled" else b"output"
+        events = (b"start", stamp.encode()), (last, _text(data))
+        return b": wait\n\n" + b"".join(b'data: {"type":"%b","a":"%b"}\n\n' % e for e in events)
     if route.is_grpc:
         return _framed(data) if stamp.word in ("ok", "failed") else b""
     return data

@@ -11,9 +11,10 @@ from collections import Counter
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.launch import COMMAND
+from tests.support.process import free_port
 from tests.support.wire import Client
 from tests.tools.soak.balance import imbalances
-from tests.tools.soak.config import TOTAL
+from tests.tools.soak.config import ROUTES, SECRET, TOTAL
 from tests.tools.soak.connections import Pool
 from tests.tools.soak.ledger import Life
 from tests.tools.soak.scrape import Scrape
@@ -27,8 +28,12 @@ FLAGS = (
 
 
 class Proxy:
-    def __init__(self, name, folder, ledger):
-        self.life = Life(name)
+    """One with a `home` has no store. It takes over the SQLite file of the last with that home."""
+
+    def __init__(self, name, folder, ledger, home=None):
+        self.life, self.home = Life(name), home
+        self.ports = {each.name: free_port() for each in ROUTES if each.listens and not home}
+        self.pools = {name: Pool(port) for name, port in self.ports.items()}  # None: the main one
         self.in_flight = 0  # as its clients see it
         self.events = Counter()  # by event, and its result or source
         self.scrape = Scrape([])  # the latest at rest
@@ -36,11 +41,12 @@ class Proxy:
         self.process = None
         self.temporary = folder / name
         self.temporary.mkdir()
-        self._file, self._ledger = folder / f"{name}.yaml", ledger
+        self._file, self._ledger = folder / f"{home or name}.yaml", ledger
 
-    async def start(self, config):
+    async def start(self, config, env):
         self._write(config)
-        env = os.environ | {"TMPDIR": str(self.temporary), "RETRY_PROXY_ADMIN_TOKEN": TOKEN}
+        env = os.environ | env | {"TMPDIR": str(self.temporary), "RETRY_PROXY_ADMIN_TOKEN": TOKEN}
+        env["RETRY_PROXY_STATE_DIR"] = str(self._file.with_suffix(".state"))
         command = *COMMAND, "run", "--config", str(self._file), *FLAGS
         self.process = await asyncio.create_subprocess_exec(
             *command, env=env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, limit=1 << 22
@@ -53,7 +59,7 @@ class Proxy:
             int(self._started.result()[name].rpartition(":")[2])
             for name in ("listen", "admin_listen")
         )
-        self.pool = Pool(port)
+        self.pools[None] = Pool(port)
 
     def reload(self, config):
         self._write(config)
@@ -111,7 +117,9 @@ class Proxy:
             return client.request(method, path, headers, body and body.encode())
 
     def _scrape(self):
-        lines = self._call("GET", "/metrics").body.decode().splitlines(keepends=True)
+        self._look_for_secret(self._call("GET", "/status").body, "/status")
+        self._look_for_secret(metrics := self._call("GET", "/metrics").body, "/metrics")
+        lines = metrics.decode().splitlines(keepends=True)
         page = "".join(line for line in lines if "_seconds_" not in line)  # the most, and unused
         families = text_string_to_metric_families(page)
         return Scrape(sample for family in families for sample in family.samples)
@@ -119,9 +127,14 @@ class Proxy:
     async def _read_log(self):
         rest = b""  # a kill may leave half a line
         while data := await self.process.stdout.read(1 << 20):
+            self._look_for_secret(rest + data, "the log")
             *lines, rest = (rest + data).split(b"\n")
             for line in json.loads(b"[%b]" % b",".join(lines)):
                 self._note(line)
+
+    def _look_for_secret(self, output, where):
+        if SECRET.encode() in output:
+            self._ledger.problems.append(f"{self.life.name} showed the secret in {where}")
 
     def _note(self, line):
         if (event := line["event"]) == "request":

@@ -1,11 +1,12 @@
-"""The soak of a fleet: three proxies and a durable store, under HTTP/1, HTTP/2 and gRPC.
+"""The soak: a fleet of three proxies and a durable store, and two proxies that dedupe in SQLite.
 
-The mix has large uploads, resumed downloads, tunnels, TLS, HEAD, `Expect`, HTTP/1.0, responses that
-are garbage, and clients that leave or stall.
-Meanwhile the file is reloaded and overrides come and go. The upstreams, the store and two of the
-proxies are stopped and killed by turns. The first proxy lives throughout: its memory must be flat
-after the first quarter, and its descriptors must return to where they began. Its counters are read
-throughout, and must never fall.
+The mix has HTTP/1, HTTP/2 and gRPC, large uploads, resumed downloads, retried streams, tunnels,
+TLS, HEAD, `Expect`, HTTP/1.0, three listeners, responses that are garbage, and clients that leave
+or stall. Meanwhile the file is reloaded, a secret is rotated, and overrides come and go, as do the
+replicas behind a name. The upstreams, the store and three of the proxies are stopped and killed by
+turns. One proxy of each kind lives throughout: its memory must be flat after the first quarter, and
+its descriptors must return to where they began. Its counters are read throughout, and must never
+fall.
 
 The client's and the upstreams' notes of each request must agree with each other, and with its one
 line in an access log (ledger.py). A proxy's metrics must agree with its log (balance.py). They end
@@ -24,27 +25,35 @@ import uvloop
 
 from tests.support.store import DURABLE, Server
 from tests.tools.soak import footprint
-from tests.tools.soak.clients import Clients
-from tests.tools.soak.config import BROKEN, ROUTES, proxy_file
+from tests.tools.soak.clients import REPLAYED, Clients
+from tests.tools.soak.config import BROKEN, ROUTES, SECRET, proxy_file
 from tests.tools.soak.ledger import Ledger
 from tests.tools.soak.proxies import REST_WITHIN, Proxy
+from tests.tools.soak.replicas import Replicas
 from tests.tools.soak.upstreams import Upstream, server_tls
 
 WORKERS = 128
 FULL_GAPS = 100_000  # a run of fewer requests has shorter gaps between its disruptions
 MOST_PROBLEMS = 1000
+ROTATES_WITHIN = 60  # a broken file holds a new secret up until the next good reload
 OVERRIDES = ({"retries": "off"}, {"breaker": "open"}, {"breaker": "closed"})
 
 # A balanced ledger says nothing of what never happened, so a run goes on until these have.
 DISRUPTIONS = [
-    *map(" ".join, itertools.product(("upstream", "store", "proxy"), ("stopped", "killed"))),
+    *(
+        f"{what} {how}"
+        for what in ("upstream", "store", "proxy", "proxy with SQLite", "replica")
+        for how in ("stopped", "killed")
+    ),
     *("good reload", "bad reload", "override", "scrape under load"),
+    *("replica unlisted", "secret rotated"),
 ]
 OUTCOMES = [
     *(("successes_total", route.name, None) for route in ROUTES if route.name != "stall"),
     ("final_failures_total", "stall", "client_timeout"),
     *(("final_failures_total", "once", reason) for reason in ("duplicate", "key_reused")),
     ("final_failures_total", "once", "store_unavailable"),
+    ("final_failures_total", "sqlite", "key_reused"),
     ("final_failures_total", "graphql", "not_idempotent"),
     ("final_failures_total", "grpc-read", "response_started"),
 ]
@@ -52,6 +61,8 @@ OUTCOMES = [
 MUST_HAPPEN = [
     *(("successes_total", {"via": "retry", "route": name}) for name in ("graphql", "grpc-read")),
     *(("successes_total", {"via": "dedupe", "route": name}) for name in ("once", "grpc-once")),
+    ("successes_total", {"via": "retry", "route": "stream"}),
+    ("successes_total", {"via": "dedupe", "route": "sqlite"}),
     ("fallbacks_total", {"kind": "last_good"}),
     ("fallbacks_total", {"kind": "upstream"}),
     ("successes_total", {"via": "resume"}),
@@ -75,9 +86,10 @@ class Stage:
         self._requests, self._seed, self._folder, self._store = requests, seed, folder, store
         self._ledger = ledger = Ledger()
         self._upstreams = [Upstream(ledger, f"{seed}/upstream {each}") for each in range(2)]
-        self._ca_file = folder / "ca.pem"
-        self._upstreams.append(Upstream(ledger, f"{seed}/tls", server_tls(self._ca_file)))
+        self._upstreams.append(Upstream(ledger, f"{seed}/tls", server_tls(folder / "ca.pem")))
+        self._replicas = Replicas(ledger, seed, folder)
         self._proxies, self._in_service = [], []
+        self._clients = Clients(ledger, self._in_service, seed)
         self._done, self._edition = Counter(), 0
         self._over, self._tell = asyncio.Event(), tell
 
@@ -102,19 +114,25 @@ class Stage:
 
     async def _play(self):
         """Returns how long the load lasted."""
-        for each in self._upstreams:
+        for each in (*self._upstreams, self._replicas):
             await each.start()
-        await asyncio.gather(*(self._add_proxy() for _ in range(3)))
-        self._survivor = first = self._proxies[0]
-        self._footprint = footprint.Footprint(first.process.pid, first.temporary)
-        clients, began = Clients(self._ledger, self._in_service, self._seed), time.monotonic()
+        self._write_secret(0)
+        await asyncio.gather(*map(self._add_proxy, (None, "lasting", None, None, "restarting")))
+        self._survivor, began = self._proxies[0], time.monotonic()
+        self._footprints = {
+            each: footprint.Footprint(each.process.pid, each.temporary)
+            for each in self._proxies[:2]
+        }
         async with asyncio.TaskGroup() as tasks:
             for _ in range(WORKERS):
-                tasks.create_task(clients.work(self._over))
+                tasks.create_task(self._clients.work(self._over))
             for gap, disrupt in (
                 (10_000, self._restart_upstream),
                 (20_000, self._restart_store),
                 (15_000, self._restart_proxy),
+                (25_000, self._restart_sqlite),
+                (6000, self._replicas.replace_one),
+                (10_000, self._rotate_secret),
                 (4000, self._reload),
                 (4000, self._override),
                 (4000, self._scrape),
@@ -123,17 +141,18 @@ class Stage:
             tasks.create_task(self._tell_progress(began))
             while self._missing() and len(self._ledger.problems) < MOST_PROBLEMS:
                 await asyncio.sleep(0.1)
-                self._footprint.sample()
+                for each in self._footprints.values():
+                    each.sample()
                 self._ledger.audit()
             self._over.set()
             return time.monotonic() - began
 
     async def _tell_progress(self, began):
-        ledger, told = self._ledger, 0
+        ledger, told, first = self._ledger, 0, self._footprints[self._survivor]
         while not self._over.is_set():
             await asyncio.sleep(0.2)
             if (reached := 20 * ledger.sent // self._requests) > told:
-                told, resident = reached, self._footprint.resident[-1] / footprint.MIB
+                told, resident = reached, first.resident[-1] / footprint.MIB
                 self._tell(
                     f"{time.monotonic() - began:.0f} s: {ledger.sent} requests, "
                     f"{len(ledger.problems)} problems, {resident:.1f} MiB in the first proxy"
@@ -142,33 +161,41 @@ class Stage:
     async def _wind_down(self):
         problems = self._ledger.problems
         await asyncio.gather(*(each.balance() for each in self._in_service))
-        for each in self._proxies:
-            each.pool.close()
+        for pool in (pool for each in self._proxies for pool in each.pools.values()):
+            pool.close()
         # Idle connections to the store stay in a pool until the store's settings change.
         await asyncio.to_thread(self._store.kill)
-        self._survivor.reload(self._file(store_timeout="100ms"))
+        self._survivor.reload(self._file(self._survivor, store_timeout="100ms"))
         deadline = time.monotonic() + REST_WITHIN
-        while (leftovers := self._footprint.leftovers()) and time.monotonic() < deadline:
+        while (leftovers := self._leftovers()) and time.monotonic() < deadline:
             await asyncio.sleep(0.1)
         await asyncio.gather(*(each.stop() for each in self._in_service))
-        for each in self._upstreams:
+        for each in (*self._upstreams, self._replicas):
             each.kill()
         self._ledger.audit(age=0)
         problems += leftovers
-        problems += footprint.growth(self._footprint.resident, self._ledger.sent // 3)
+        for proxy, each in self._footprints.items():
+            grown = footprint.growth(each.resident, proxy.scrape.total("requests_total"))
+            problems += [f"{problem}, in {proxy.life.name}" for problem in grown]
         for name, labels in MUST_HAPPEN:
             if not any(each.scrape.total(name, **labels) for each in self._proxies):
                 problems.append(f"never exercised: {name} {labels}")
+
+    def _leftovers(self):
+        pairs = self._footprints.items()
+        return [f"{left}, in {proxy.life.name}" for proxy, f in pairs for left in f.leftovers()]
 
     def _missing(self):
         missing = [each for each in DISRUPTIONS if not self._done[each]]
         missing += [key for key in OUTCOMES if not any(p.life.logged[key] for p in self._proxies)]
         if not any(each.events["control_changed", "fleet"] for each in self._proxies):
             missing.append("an override from another proxy")
+        missing += [REPLAYED] * (not self._ledger.totals[REPLAYED])
+        missing += ["a request at a new replica"] * (not self._replicas.newcomers_served())
         return missing + ["more requests"] * (self._ledger.sent < self._requests)
 
     def _figures(self):
-        outcomes, resident = Counter(), self._footprint.resident
+        outcomes = Counter()
         for proxy in self._proxies:
             for (name, _, reason), count in proxy.life.logged.items():
                 if name in ("successes_total", "final_failures_total"):
@@ -183,23 +210,26 @@ class Stage:
             "in the metrics": sum(each.scrape.total("requests_total") for each in self._proxies),
             "successes in the metrics": dict(scraped),
             "disruptions": dict(sorted(self._done.items())),
-            "resident MiB of the first proxy, by quarter": [
-                round(each / footprint.MIB, 1) for each in footprint.levels(resident)
-            ],
-            "its most resident MiB": round(max(resident) / footprint.MIB, 1),
-            "its most descriptors": self._footprint.most_descriptors,
+            "new replicas that had requests": self._replicas.newcomers_served(),
+            **{
+                f"the lasting proxy with {'SQLite' if proxy.home else 'the store'}": each.figures()
+                for proxy, each in self._footprints.items()
+            },
         }
 
-    def _file(self, store_timeout="1s"):
-        urls = [each.url for each in self._upstreams]
-        store = self._store.section(timeout=store_timeout)
-        return proxy_file(urls, self._ca_file, store, self._edition)
+    def _file(self, proxy, store_timeout="1s"):
+        urls = [each.url for each in (*self._upstreams, self._replicas)]
+        store = None if proxy.home else self._store.section(timeout=store_timeout)
+        return proxy_file(urls, self._folder, store, proxy.ports, self._edition)
 
-    async def _add_proxy(self):
-        self._proxies.append(
-            proxy := Proxy(f"proxy-{len(self._proxies)}", self._folder, self._ledger)
-        )
-        await proxy.start(self._file())
+    def _write_secret(self, edition):
+        (fresh := self._folder / "secret.new").write_text(f"{SECRET}{edition}\n")
+        fresh.replace(self._folder / "secret")
+
+    async def _add_proxy(self, home):
+        proxy = Proxy(f"proxy-{len(self._proxies)}", self._folder, self._ledger, home)
+        self._proxies.append(proxy)
+        await proxy.start(self._file(proxy), self._replicas.hosts.env)
         self._in_service.append(proxy)
 
     async def _repeat(self, gap, disrupt):
@@ -234,30 +264,48 @@ class Stage:
         await asyncio.to_thread(self._store.start)
         return "store killed" if turn % 2 else "store stopped"
 
-    async def _restart_proxy(self, turn, dice):
-        proxy = next(each for each in self._in_service if each is not self._survivor)
+    async def _restart_sqlite(self, turn, dice):
+        await self._clients.repeat_across(
+            "restarting", self._restart_proxy(turn, dice, "restarting")
+        )
+        return "proxy with SQLite killed" if turn % 2 else "proxy with SQLite stopped"
+
+    async def _restart_proxy(self, turn, dice, home=None):
+        proxy = next(p for p in self._in_service if p.home == home and p is not self._survivor)
         self._in_service.remove(proxy)
         await proxy.balance()
         self._in_service.append(proxy)
         await asyncio.sleep(dice.uniform(0.2, 0.5))
         self._in_service.remove(proxy)
         await (proxy.kill() if turn % 2 else proxy.stop())
-        await self._add_proxy()
+        await self._add_proxy(home)
         return "proxy killed" if turn % 2 else "proxy stopped"
 
     async def _reload(self, turn, _):
         self._edition += turn % 3 > 0
         for each in self._in_service:
-            each.reload(self._file() if turn % 3 else BROKEN)
+            each.reload(self._file(each) if turn % 3 else BROKEN)
         return "good reload" if turn % 3 else "bad reload"
 
+    async def _rotate_secret(self, turn, _):
+        self._write_secret(turn)
+        deadline = time.monotonic() + ROTATES_WITHIN
+        while self._survivor.life.secret < turn and not self._over.is_set():
+            if time.monotonic() > deadline:
+                self._ledger.problems.append(f"edition {turn} of the secret was never sent")
+                break
+            await asyncio.sleep(0.05)
+        return "secret rotated"
+
     async def _scrape(self, *_):
-        await self._survivor.read_metrics()
+        for each in self._footprints:
+            await each.read_metrics()
         return "scrape under load"
 
     async def _override(self, turn, dice):
         """Through the first proxy, for the whole fleet. It expires, or is ended."""
-        control, route = self._survivor.control, dice.choice(ROUTES).name
+        control = self._survivor.control
+        route = dice.choice([each.name for each in ROUTES if not each.in_sqlite])
         path, lasts = f"/control/{route}?fleet=true", f"{dice.randint(200, 1000)}ms"
         statuses = {await control("PUT", path, OVERRIDES[turn % 3] | {"for": lasts})}
         await asyncio.sleep(0.2)

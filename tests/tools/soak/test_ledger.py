@@ -7,12 +7,10 @@ import pytest
 from prometheus_client.samples import Sample
 
 from tests.tools.soak.balance import imbalances
-from tests.tools.soak.config import ROUTES
+from tests.tools.soak.config import NAMED
 from tests.tools.soak.ledger import Job, Ledger, Life, Reply, Request, Sighting
 from tests.tools.soak.messages import STATUSES, Stamp, response_body
 from tests.tools.soak.scrape import Scrape
-
-NAMED = {route.name: route for route in ROUTES}
 
 
 class Books:
@@ -31,7 +29,7 @@ class Books:
         if job.route.is_grpc:
             headers[b"grpc-status"], line["grpc_status"] = STATUSES[word][1], "ok"
         request.reply = Reply(200, headers, response_body(job.route, stamp), whole=True)
-        request.sightings.append(Sighting(1))
+        request.sightings.append(Sighting(1, secret=1 if job.route.has_secret else None))
         request.ended = request.began
         self.ledger.note_line(self.life, line)
         return request
@@ -53,7 +51,7 @@ class Books:
 
 
 def retry(request, attempts=2):
-    request.sightings.append(Sighting(attempts))
+    request.sightings.append(Sighting(attempts, secret=request.sightings[0].secret))
     request.reply.headers[b"x-retry-attempts"] = b"%d" % attempts
     request.lines[0]["attempt"] = attempts
 
@@ -89,6 +87,8 @@ def test_only_a_repeatable_request_may_be_seen_twice(route):
         (lambda r: setattr(r.reply, "body", r.reply.body[::-1]), "corrupted: the body"),
         (lambda r: setattr(r.reply, "body", r.reply.body[:-1]), "corrupted: the body"),
         (lambda r: r.reply.headers.pop(b"x-stamp"), "corrupted: the response is neither"),
+        (lambda r: setattr(r.sightings[0], "secret", 1), "misdirected: the secret went"),
+        (lambda r: setattr(r.sightings[0], "is_stray", True), "misdirected: it went to an address"),
         (lambda r: setattr(r, "hung", True), "lost: it was left hanging"),
         (cut, "lost: its response was cut for no cause"),
         (lambda r: r.lines.clear(), "uncounted: no proxy logged it"),
@@ -127,7 +127,29 @@ def test_a_sound_response_in_the_wrong_place_is_named(route, served, problem):
     assert books.problem() == problem
 
 
-@pytest.mark.parametrize("route", ["once", "grpc-once"])
+def test_a_stream_that_was_refused_may_be_sent_again():
+    books = Books("stream")
+    retry(request := books.serve())
+    request.sightings[0].refused = True
+    assert books.problems() == []
+
+
+def test_a_stream_may_not_begin_with_the_preamble_of_another_attempt():
+    books = Books("stream")
+    reply = books.serve().reply
+    reply.body = reply.body.replace(b" 1 ok", b" 2 ok")
+    assert books.problem() == "corrupted: the body is not what the upstream sent"
+
+
+@pytest.mark.parametrize(("sent", "problem"), [(None, "misdirected"), (1, "corrupted")])
+def test_a_request_must_carry_the_latest_secret_that_its_proxy_has_used(sent, problem):
+    books = Books("partner")
+    books.life.secret = 2
+    books.serve().sightings[0].secret = sent
+    assert books.problem().startswith(problem)
+
+
+@pytest.mark.parametrize("route", ["once", "grpc-once", "sqlite"])
 def test_a_copy_may_be_given_the_first_response_but_may_not_run(route):
     replayed, ran = Books(route), Books(route)
     replayed.replay(replayed.serve())

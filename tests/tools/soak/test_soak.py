@@ -7,10 +7,12 @@ import sys
 
 import pytest
 
+from tests.tools.peers.names import needs_hosts_file
 from tests.tools.soak.run import soak
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
+    needs_hosts_file,
     pytest.mark.timeout(240),
 ]
 

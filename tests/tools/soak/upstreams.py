@@ -10,16 +10,19 @@ import random
 import ssl
 import time
 from collections import deque
+from math import inf
 
 import httptools
 import ngh2
 import trustme
 
 from tests.support.process import free_port
+from tests.tools.soak.config import SECRET
 from tests.tools.soak.ledger import Sighting
 from tests.tools.soak.messages import STATUSES, Stamp, request_body, response_body
 
 DRAIN = 0.3
+FORGOTTEN_WITHIN = 15  # an address that has left the name's answers: three look-ups
 _FAULTS = {
     "ok": 8884,
     "busy": 400,
@@ -35,6 +38,7 @@ _DRAWS = [fault for fault, weight in _FAULTS.items() for _ in range(weight)]
 _PECULIAR = {"graphql": "throttled", "quota": "limited", "last-good": "busy", "fallback": "busy"}
 # These routes are rare, so they meet their fault in a third of all attempts.
 _FREQUENT = {"download": "cut", "upload": "busy"}
+_PECULIAR |= dict.fromkeys(("stream", "stream-http2"), "throttled")
 
 
 def server_tls(ca_file):
@@ -45,18 +49,20 @@ def server_tls(ca_file):
 
 
 class Upstream:
-    """One URL, through all its restarts."""
+    """One address, through all its restarts."""
 
-    def __init__(self, ledger, seed, tls=None):
-        self._port, self._tls = free_port(), tls
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._port}"
+    def __init__(self, ledger, seed, tls=None, host="127.0.0.1", port=None):
+        self.host, self._port, self._tls = host, port or free_port(), tls
+        self.url = f"{'https' if tls else 'http'}://{host}:{self._port}"
         self.ledger, self.dice = ledger, random.Random(seed)
         self.connections = set()
+        self.visits = 0
+        self.unlisted = inf  # when a replica's address left the name's answers
 
     async def start(self):
         loop = asyncio.get_running_loop()
         self._server = await loop.create_server(
-            lambda: Connection(self), "127.0.0.1", self._port, backlog=1024, ssl=self._tls
+            lambda: Connection(self), self.host, self._port, backlog=1024, ssl=self._tls
         )
 
     async def stop(self):
@@ -85,6 +91,11 @@ class Visit:
             job, asked = request.job, (method, target, headers.get(b"authorization", b""))
             sent = job.route.method, job.target, request.caller
             self._seen.intact = tuple(each.decode() for each in asked) == sent
+            self._seen.is_stray = request.began > connection.upstream.unlisted + FORGOTTEN_WITHIN
+            if secret := headers.get(b"x-partner-key"):
+                self._seen.secret = int(secret.removeprefix(SECRET.encode()))
+                request.life.secret = max(request.life.secret, self._seen.secret)
+            connection.upstream.visits += 1
             request.sightings.append(self._seen)
             request.life.seen[job.route.name] += 1
             connection.sightings.append(self._seen)
@@ -133,6 +144,9 @@ class Visit:
             status = 200
             headers.append((b"content-type", b"application/grpc"))
             (trailers if body else headers).append((b"grpc-status", grpc_status))
+        elif route.streams:
+            headers.append((b"content-type", b"text/event-stream"))
+            self._seen.refused = word == "throttled"
         elif route.method == "HEAD":
             headers.append((b"content-length", b"1000"))
         elif request.job.number % 4:
@@ -219,9 +233,19 @@ class Http1:
             headers.append((b"connection", b"close"))
         lines = b"".join([b"%b: %b\r\n" % field for field in headers])
         body = body[: len(body) // 2] if cut else body
-        self._transport.write(b"HTTP/1.1 %d Soak\r\n%b\r\n%b" % (status, lines, body))
+        head, closes = b"HTTP/1.1 %d Soak\r\n%b\r\n" % (status, lines), cut or self._is_draining
+        if b"text/event-stream" not in lines:
+            self._finish(head + body, closes)
+            return
+        first = self._connection.upstream.dice.randrange(min(150, len(body)))  # near the preamble
+        self._transport.write(head + body[:first])
+        asyncio.get_running_loop().call_later(0.003, self._finish, body[first:], closes)
+
+    def _finish(self, data, closes):
+        if not self._transport.is_closing():
+            self._transport.write(data)
         self._is_busy = False
-        if cut or self._is_draining:
+        if closes:
             self._transport.close()
 
     def garble(self, _):
