@@ -151,7 +151,7 @@ class Live:
         self.add_urls(list(self._urls))
 
     def add_urls(self, urls: list[Health]) -> None:
-        """Only the route's own URLs are forced. Its fallback is what serves while they are open."""
+        """Those of the route's own upstream. Only these are forced."""
         self._urls.update(urls)
         for health in urls:
             health.force(self.forced)
