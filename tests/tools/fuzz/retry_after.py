@@ -8,11 +8,13 @@ from email.utils import formatdate
 from types import SimpleNamespace
 
 from retry_proxy.http import heads
+from retry_proxy.http.forwarding import hops_left
 from retry_proxy.retry import retry_after
 from retry_proxy.retry.classifier import Classifier
 from tests.support import compiled
 
 NAMES = ("retry-after", "retry-after-ms", "x-reset", "x-retry-attempt", "amz-sdk-request")
+NAMES += ("ratelimit", "date", "age", "x-request-timeout-ms", "max-forwards")
 NOW = 1_700_000_000.0
 YEAR_9999 = 253_370_764_800
 
@@ -22,6 +24,7 @@ SEEDS = [
     b"Wed, 15 Nov 2023 08:49:37 GMT\nnan",
     b"Wednesday, 15-Nov-23 08:49:37 +0130\n\n.5",
     b"Wed Nov 15 08:49:37 2023\n-1\n1e9\n1",
+    b'\n\n\n\n\n"a;r=0\\"";r=0;t=5, b;r=1;t=9\nTue, 14 Nov 2023 22:13:20 GMT\n3\n250\n7',
 ]
 WORDS = [b"GMT", b"EST", b"-0000", b"+9999", b"Feb", b"99999999999", b"attempt=", b"inf", b"23:59"]
 
@@ -45,6 +48,12 @@ def check(data):
         if moment is not None and 0 <= moment < YEAR_9999:
             assert heads.http_date(formatdate(moment, usegmt=True)) == moment
 
+    request = SimpleNamespace(header=headers.get, method="TRACE")
+    assert _CLASSIFIER.client_timeout(request) > 0
+    assert (hops := hops_left(request)) is None or hops == int(headers["max-forwards"]) >= 0
+
+    for name in ("ratelimit", "date", "age"):  # each of these has a say in the wait
+        headers.pop(name, None)
     alone = retry_after.least_wait({"retry-after": headers["retry-after"]}.get, None, NOW)
     if heads.number(headers.get("retry-after-ms")) is None:
         assert retry_after.least_wait(headers.get, None, NOW) == alone

@@ -27,6 +27,14 @@ NAMES = (
     "expressions",
     "traces",
     "variables",
+    "streams",
+    "tunnels",
+    "egress",
+    "references",
+    "forms",
+    "freshness",
+    "signatures",
+    "hosts",
 )
 
 

@@ -1,18 +1,25 @@
 """The fuzz targets on their seeds, without atheris, so that they keep up with the code."""
 
+import re
+from unittest.mock import Mock
+
 import pytest
 
+from retry_proxy.config import document
 from retry_proxy.config.problems import ConfigError
 from retry_proxy.downstream import parser
 from retry_proxy.features.control.api import ControlCalls
-from retry_proxy.features.fallback import request_json
+from retry_proxy.features.dedupe import fingerprint
+from retry_proxy.features.fallback import last_good, request_json
 from retry_proxy.features.tracing import export as variables
 from retry_proxy.features.tracing import tracer as propagation
-from retry_proxy.http import grpc, heads, identity, links, paths
+from retry_proxy.http import content, grpc, heads, identity, links, matching, paths
 from retry_proxy.http.http2 import frames
 from retry_proxy.retry import resume
 from retry_proxy.retry.expression import Expression
+from retry_proxy.routing import upstreams
 from retry_proxy.store import topic as notices
+from retry_proxy.upstream import http_proxy
 from retry_proxy.upstream.http1 import Connection
 from tests.tools.fuzz import loader, targets
 
@@ -45,6 +52,14 @@ def test_a_target_holds_on_its_seeds(name):
         ("cookies", links, "_cookie_path", lambda path, _: path),
         ("destinations", links.Rewriter, "upstream_url", lambda _, url: b"//other.test" + url),
         ("callers", identity, "digest", b"".join),
+        ("streams", content, "LONGEST_PREAMBLE", 1),
+        ("tunnels", http_proxy, "_refusal", lambda _: Mock(written=True)),
+        ("egress", upstreams, "proxy_bypass_environment", lambda *_: False),
+        ("references", document, "_variable", lambda *_: ""),
+        ("forms", fingerprint, "_BOUNDARY", re.compile("never")),
+        ("freshness", last_good, "_directives", lambda _: {}),
+        ("signatures", identity, "_SIGNED", re.compile(b"never")),
+        ("hosts", matching.Match, "has_host", lambda _, host: host.endswith(".app.test")),
         ("members", request_json, "_members", lambda _: []),
         ("expressions", Expression, "_signs_of_a_match", lambda _: (b'"errors"',)),
         ("traces", propagation, "parent_of", lambda _: None),
