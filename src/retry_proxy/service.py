@@ -119,6 +119,9 @@ class Service:
     def ask_for_reload(self) -> None:
         self._reload_wanted.set()
 
+    def shed_clients(self) -> None:
+        self._listeners.shed_clients()
+
     def hurry(self) -> None:
         """Make `stop` wait no longer."""
         self._hurry.set()
@@ -265,6 +268,7 @@ async def serve(settings: Settings) -> None:
     loop.add_signal_handler(signal.SIGTERM, on_signal, False)
     loop.add_signal_handler(signal.SIGINT, on_signal, True)
     loop.add_signal_handler(signal.SIGHUP, service.ask_for_reload)
+    loop.add_signal_handler(signal.SIGUSR1, service.shed_clients)
     try:
         await service.start()
         # What exists now is permanent, and need not be walked by every full collection.

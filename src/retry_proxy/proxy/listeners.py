@@ -88,6 +88,13 @@ class Listeners:
         for server in self._servers:
             server.closing = True
 
+    def shed_clients(self) -> None:
+        """Go on listening, but keep no connection: a client's next one can reach another pod."""
+        self.announce_close()
+        for connection in self.clients():
+            connection.close_if_quiet()
+        asyncio.get_running_loop().call_later(QUIET_FOR, self.shed_clients)
+
     def clients(self) -> list[Client]:
         return [client for server in self._servers for client in server.clients]
 
