@@ -29,6 +29,13 @@ policies:
               contains(['enforced_spend_limit_reached', 'contract_spend_limit_reached'],
               error.details.error_code || error.error_code)
           action: cancel
+        # These follow a write that took effect, so they are no refusals, even with a Retry-After.
+        - when:
+            statuses: [503]
+            json: >-
+              contains(['workspace_created_incomplete', 'registration_pending'],
+              error.details.error_code || error.error_code)
+          action: cancel
         - when: {statuses: [429, 503], refusal: true}
           safe_to_repeat: true
         - when: {statuses: [529]}

@@ -8,6 +8,7 @@ import boto3
 import pytest
 from botocore.config import Config
 from botocore.exceptions import ClientError
+from botocore.retries.standard import ThrottledRetryableChecker, TransientRetryableChecker
 
 from tests.recipes.mock import lose_reply, serve
 from tests.support.upstream import reply, response_bytes
@@ -102,6 +103,18 @@ def test_an_object_that_holds_an_error_and_a_partly_failed_delete_pass_as_they_a
     assert s3.get_object(Bucket="bucket", Key="log.xml")["Body"].read() == failed
     assert s3.delete_objects(Bucket="bucket", Delete={"Objects": [{"Key": "a"}]})["Errors"]
     assert len(store.requests) == 2
+
+
+def test_a_put_is_repeated_after_each_of_botocores_codes(upstream, sdk):
+    store = upstream()
+    s3, _ = sdk(store)
+    codes = {"BadDigest", *ThrottledRetryableChecker._THROTTLED_ERROR_CODES}
+    codes |= set(TransientRetryableChecker._TRANSIENT_ERROR_CODES)
+    for code in codes - {"TransactionInProgressException"}:  # DynamoDB's, and no refusal
+        store.requests.clear()
+        store.script = [serve(lambda _, code=code: error(400, code)), reply(body=b"")]
+        s3.put_object(Bucket="bucket", Key="a", Body=b"content")
+        assert len(store.requests) == 2, code
 
 
 def test_a_presigned_url_names_the_store_and_not_the_proxy(upstream, sdk):
