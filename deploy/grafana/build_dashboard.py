@@ -6,142 +6,72 @@ from pathlib import Path
 from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
-from panels import DATA_SOURCE, graph, number, timeline
-from queries import ATTEMPTS, PROCESS, REQUESTS, SAVED, of_proxies, quantile, rate, series, total
+from panels import DATA_SOURCE, Column, graph, table, timeline
+from queries import (
+    ATTEMPTS,
+    PROCESS,
+    REQUESTS,
+    SAVED,
+    of_proxies,
+    quantile,
+    rate,
+    series,
+    share,
+    total,
+)
 
-# By URL, the share of the instances whose breaker is holding or open.
-SHUT_OUT = f"""1 - avg by (url) ({series("breaker_state", 'state="closed"')})"""
+CLOSED = series("breaker_state", 'state="closed"')
+REJECTED = 'code=~"4..", code!="499"'
+ADDED = 'kind!="first"'
 
 
-def what_clients_see():
-    yield number(
-        "URLs shut out",
-        "URLs whose breaker is holding or open now, on any instance.",
-        "short",
-        f"count({SHUT_OUT} > 0) or vector(0)",
-        colors={0: "green", 1: "red"},
-        width=3,
-    )
-    yield number(
-        "Succeeded",
-        "Share of requests in the time range that got a whole, good answer. A 404 is one.",
-        "percentunit",
-        f"{total('successes_total')} / ({total(REQUESTS)} > 0)",
-        colors={0: "red", 0.95: "orange", 0.99: "green"},
-        width=7,
-        legend="{{route}}",
-    )
-    yield number(
-        "Requests",
-        "Requests finished in the time range.",
-        "short",
-        f"round({total(REQUESTS)})",
-        width=7,
-        legend="{{route}}",
-    )
-    yield number(
-        "Final failures",
-        "Requests in the time range that failed for good, fallbacks and clients that left too.",
-        "short",
-        f"round({total('final_failures_total')})",
-        colors={0: "green", 1: "orange"},
-        width=7,
-        legend="{{route}}",
-    )
-    yield graph(
-        "Answers by status",
-        "The status that the client got. 499: it left before it had its answer.",
-        "reqps",
-        {"{{route}}: {{code}}": f"{rate('requests_total', by='route, code')} > 0"},
-    )
-    yield graph(
-        "Time to the answer",
-        "From the request's head to the answer's head, all attempts and waits included.",
-        "s",
+def routes():
+    each, requests, attempts = "job, route", total(REQUESTS), total(ATTEMPTS)
+    failing = share(rate("final_failures_total", by=each), rate(REQUESTS, by=each))
+    first_attempts = f"{attempts} - {total('attempts_total', ADDED)}"
+    shut_out = f"sum by ({each}) (1 - min by ({each}, url) ({CLOSED}))"
+    return table(
+        "Routes",
+        "Over the time range, but for the columns that say `now`. Failed includes fallbacks and "
+        "clients that left. A 4xx is no failure, but many can mean a wrong key or path. The graphs "
+        "add up routes of one name, so choose a job if several apps have such a route.",
         {
-            "{{route}}: " + f"p{p}": quantile(p / 100, "request_duration_seconds")
-            for p in (50, 95, 99)
+            "Failing now": Column(failing, "percentunit", (0.01, 0.05)),
+            "Requests": Column(f"round({requests})"),
+            "Failed": Column(
+                share(total("final_failures_total"), requests), "percentunit", (0.01, 0.05)
+            ),
+            "4xx": Column(
+                share(total("requests_total", REJECTED), requests), "percentunit", (0.2, 0.5)
+            ),
+            "p99": Column(quantile(0.99, "request_duration_seconds", each, over=total), "s"),
+            "Saved": Column(f"round({total('successes_total', SAVED)})"),
+            "Attempts per request": Column(
+                f"{attempts} / ({first_attempts} > 0)", "none", (1.2, 2)
+            ),
+            "In flight now": Column(f"sum by ({each}) ({series('requests_in_flight')})"),
+            "URLs shut out now": Column(shut_out, alarming=(1, 2)),
         },
     )
 
 
-def what_was_saved():
-    yield number(
-        "Saved",
-        "Successes in the time range that are owed to a retry, a hedge, a resume or a hold.",
-        "short",
-        f"round({total('successes_total', SAVED)})",
-        legend="{{route}}",
-    )
-    attempts, added = total(ATTEMPTS), total("attempts_total", 'kind!="first"')
-    yield number(
-        "Attempts per request",
-        "Of the requests that were sent upstream in the time range. 1 is a plain proxy's load.",
-        "none",
-        f"{attempts} / ({attempts} - {added} > 0)",
-        legend="{{route}}",
-        colors={0: "green", 1.5: "orange", 2: "red"},
-    )
-    requests = rate(REQUESTS)
-    unaided = rate("successes_total", 'via="first"')
+def what_fails():
     yield graph(
-        "Success with and without help",
-        "The gap between the lines is the proxy's work. If it never closes, mend the upstream.",
+        "Requests that fail",
+        "The share that failed for good, and the share that got a 4xx.",
         "percentunit",
         {
-            "{{route}}: in the end": f"clamp_max({rate('successes_total')} / {requests}, 1)",
-            "{{route}}: at the first try": f"clamp_max({unaided} / {requests}, 1)",
+            "{{route}}: failed": share(rate("final_failures_total"), rate(REQUESTS)),
+            "{{route}}: 4xx": f"{share(rate('requests_total', REJECTED), rate(REQUESTS))} > 0",
         },
-        width=8,
     ).max(1)
-    yield graph(
-        "Saved, by what",
-        "Successes that needed help. hold: the request waited until the upstream was back.",
-        "reqps",
-        {"{{route}}: {{via}}": f"{rate('successes_total', SAVED, by='route, via')} > 0"},
-        stacked=True,
-        width=8,
-    )
-    yield graph(
-        "Attempts by kind",
-        "What upstreams were sent. All but `first` is extra load.",
-        "reqps",
-        {"{{route}}: {{kind}}": rate("attempts_total", by="route, kind")},
-        stacked=True,
-        width=8,
-    )
-
-
-def why_we_gave_up():
-    yield graph(
-        "Final failures by reason",
-        "The same word is in the X-Retry-Stopped header and in the request_failed log line.",
-        "reqps",
-        {"{{route}}: {{reason}}": f"{rate('final_failures_total', by='route, reason')} > 0"},
-        stacked=True,
-        width=16,
-        empty="No failures",
-    )
-    yield graph(
-        "Fallbacks",
-        "Final failures that a second upstream or a static answer covered.",
-        "reqps",
-        {"{{route}}: {{kind}}": rate("fallbacks_total", by="route, kind")},
-        stacked=True,
-        width=8,
-        empty="No route has a fallback",
-    )
-
-
-def which_url_is_sick():
     failed = rate("attempts_total", 'result!~"ok|cancelled"', by="url")
-    share = f"{failed} / ({rate('attempts_total', by='url')} > 0)"
+    shut_out = f"1 - avg by (url) ({CLOSED}) == 1"
     yield graph(
         "Failed attempts by URL",
         "Share of its attempts that ended in a fault. 100% while every breaker shuts it out.",
         "percentunit",
-        {"{{url}}": f"{SHUT_OUT} == 1 or {share}"},
-        width=8,
+        {"{{url}}": f"{shut_out} or {share(failed, rate('attempts_total', by='url'))}"},
     ).max(1)
     unanswered = rate("attempts_total", 'result!="ok"', by="url, result, code")
     unsent = rate("final_failures_total", 'reason="breaker_open"')
@@ -154,15 +84,69 @@ def which_url_is_sick():
             "{{route}}: breaker_open": f"{unsent} > 0",
         },
         stacked=True,
-        width=8,
         empty="No failed attempts",
     )
     yield graph(
-        "Time of one attempt, p95",
-        "The upstream's own latency, with no backoff or holding in it.",
+        "Responses by status",
+        "The status that the client got. 499: it left before it had its response.",
+        "reqps",
+        {"{{route}}: {{code}}": f"{rate('requests_total', by='route, code')} > 0"},
+        empty="No requests",
+    )
+    yield graph(
+        "Time of a request",
+        "Until the response's head, all attempts and waits included. Counted when it ends.",
         "s",
-        {"{{route}}": quantile(0.95, "attempt_duration_seconds")},
-        width=8,
+        {"{{route}}: " + f"p{p}": quantile(p / 100, "request_duration_seconds") for p in (50, 99)},
+        empty="No requests",
+    )
+    yield graph(
+        "Time of one attempt, p99",
+        "The upstream's own latency. A timeouts.attempt below it cuts calls that would work.",
+        "s",
+        {"{{route}}": quantile(0.99, "attempt_duration_seconds")},
+        empty="No attempts",
+    )
+
+
+def do_retries_help():
+    unaided = rate("successes_total", 'via="first"')
+    yield graph(
+        "Success with and without help",
+        "The gap between the lines is the proxy's work. If it never closes, mend the upstream.",
+        "percentunit",
+        {
+            "{{route}}: in the end": share(rate("successes_total"), rate(REQUESTS)),
+            "{{route}}: at the first try": share(unaided, rate(REQUESTS)),
+        },
+        width=12,
+    ).max(1)
+    added = rate("attempts_total", ADDED, by="route, kind")
+    saved = rate("successes_total", SAVED, by="route, via")
+    yield graph(
+        "Added attempts and saved requests",
+        "Where far more is added than saved, retries are only load.",
+        "reqps",
+        {
+            "{{route}}: added by {{kind}}": f"{added} > 0",
+            "{{route}}: saved by {{via}}": f"{saved} > 0",
+        },
+        width=12,
+        empty="No retries",
+    )
+
+
+def what_stopped_them():
+    yield graph(
+        "Final failures by reason",
+        "attempts_exhausted: retry.max_attempts. deadline, retry_after: timeouts.total. budget: "
+        "budget.ratio and floor. breaker_open: breaker.hold. not_transient: retry.statuses and "
+        "errors. not_idempotent: retry.methods. not_replayable: retry.max_replay. overloaded: "
+        "limits.in_flight. disabled: an override.",
+        "reqps",
+        {"{{route}}: {{reason}}": f"{rate('final_failures_total', by='route, reason')} > 0"},
+        stacked=True,
+        empty="No failures",
     )
     holding, opened = (series("breaker_state", f'state="{s}"') for s in ("holding", "open"))
     yield timeline(
@@ -171,95 +155,78 @@ def which_url_is_sick():
         {"{{route}} {{url}}": f"max by (route, url) ({holding} + ignoring (state) 2 * {opened})"},
         [("closed", "green"), ("holding", "orange"), ("open", "red")],
     )
-    trips = rate("breaker_transitions_total", 'state!="closed"', by="url, state")
-    yield graph(
-        "Breaker trips",
-        "Trips a minute, including those too short to be seen by a scrape.",
-        "cpm",
-        {"{{url}} {{state}}": f"60 * {trips}"},
-    )
     yield graph(
         "Retry budget",
         "Retries that the poorest instance could afford. At zero, faults are passed on.",
         "short",
         {"{{route}}": f"min by (route) ({series('budget_tokens')})"},
-        width=8,
         empty="No route has a budget",
     )
     yield graph(
         "Waiting requests",
         "Requests that wait for their next attempt, by cause.",
         "short",
-        {"{{route}}: {{cause}}": f"sum by (route, cause) ({series('requests_waiting')})"},
+        {"{{route}}: {{cause}}": f"sum by (route, cause) ({series('requests_waiting')}) > 0"},
         stacked=True,
-        width=8,
+        empty="None",
     )
     yield graph(
-        "Length of a wait, p95",
-        "Counted when the wait ends.",
-        "s",
-        {"{{route}}: {{cause}}": quantile(0.95, "wait_duration_seconds", by="route, cause")},
-        width=8,
-        empty="No waits",
+        "Overrides",
+        "Instances on which `retry-proxy control` has changed a setting.",
+        "short",
+        {"{{route}}: {{control}}": f"sum by (route, control) ({series('override_active')}) > 0"},
+        empty="None",
+    )
+    fallbacks, injected = (
+        rate(f"{name}_total", by="route, kind") for name in ("fallbacks", "injected_faults")
+    )
+    yield graph(
+        "Fallbacks and injected faults",
+        "Failures that a fallback covered, and faults that `inject` made up. Other panels count "
+        "both as real.",
+        "reqps",
+        {
+            "{{route}}: fallback {{kind}}": f"{fallbacks} > 0",
+            "{{route}}: injected {{kind}}": f"{injected} > 0",
+        },
+        empty="None",
     )
 
 
 def the_proxy_itself():
-    yield number(
-        "Instances by version",
-        "Proxies that answered the last scrape.",
+    refused = f"sum(1 - retry_proxy_config_last_reload_successful{{{PROCESS}}}) > 0"
+    yield graph(
+        "Instances",
+        "By version and by policy file. One that refused a file still serves its last good one.",
         "short",
-        f"count by (version) (retry_proxy_build_info{{{PROCESS}}})",
-        legend="{{version}}",
+        {
+            "version {{version}}": f"count by (version) (retry_proxy_build_info{{{PROCESS}}})",
+            "file {{hash}}": f"count by (hash) (retry_proxy_config_info{{{PROCESS}}})",
+            "refused a file": refused,
+        },
     )
-    yield number(
-        "Instances that refused their file",
-        "They serve the last good file, and would not start with the present one.",
-        "short",
-        f"sum(1 - retry_proxy_config_last_reload_successful{{{PROCESS}}})",
-        colors={0: "green", 1: "red"},
-    )
+    cpu = f"rate(process_cpu_seconds_total{{{PROCESS}}}[$__rate_interval])"
     yield graph(
         "CPU",
         "Share of one core, which is all that a proxy can use.",
         "percentunit",
-        {
-            "{{instance}}": of_proxies(
-                f"rate(process_cpu_seconds_total{{{PROCESS}}}[$__rate_interval])"
-            )
-        },
-        width=8,
+        {"{{instance}}": of_proxies(cpu)},
     )
     yield graph(
         "Memory",
         "Resident memory. Compare it with the container's limit.",
         "bytes",
         {"{{instance}}": of_proxies(f"process_resident_memory_bytes{{{PROCESS}}}")},
-        width=8,
-    )
-    yield graph(
-        "File descriptors",
-        "Share of the limit in use. A request in flight takes two.",
-        "percentunit",
-        {"{{instance}}": of_proxies(f"process_open_fds{{{PROCESS}}} / process_max_fds")},
-        width=8,
     )
     yield graph(
         "Requests in flight",
-        "Beyond limits.in_flight, an instance turns requests away as `overloaded`.",
+        "Beyond limits.in_flight or --max-connections, an instance refuses them as `overloaded`.",
         "short",
-        {"{{instance}}": f"sum by (instance) ({series('requests_in_flight')})"},
+        {
+            "{{instance}}": f"sum by (instance) ({series('requests_in_flight')})",
+            "{{instance}}: sockets and files": of_proxies(f"process_open_fds{{{PROCESS}}}"),
+        },
     )
-    yield graph(
-        "Request bodies kept for a retry",
-        "On the fullest instance. The bounds are limits.replay_memory and limits.replay_disk.",
-        "bytes",
-        {"{{store}}": f"max by (store) (retry_proxy_replay_bytes{{{PROCESS}}})"},
-    )
-
-
-def fleet_and_operators():
-    operations = f"rate(retry_proxy_store_operations_total{{{PROCESS}}}[$__rate_interval])"
     yield graph(
         "Fleet",
         "Without the store, each proxy keeps to its share of a shared throttle.",
@@ -270,36 +237,42 @@ def fleet_and_operators():
         },
         empty="No store",
     )
+    operations = f"rate(retry_proxy_store_operations_total{{{PROCESS}}}[$__rate_interval])"
     yield graph(
         "Calls to the store",
         "A timeout is a call that took longer than store.timeout.",
         "reqps",
-        {"{{operation}} {{result}}": f"sum by (operation, result) ({operations})"},
+        {"{{operation}} {{result}}": f"sum by (operation, result) ({operations}) > 0"},
         empty="No store",
     )
-    yield graph(
-        "Overrides",
-        "Instances on which `retry-proxy control` has stopped retries or forced a breaker.",
-        "short",
-        {"{{route}}: {{control}}": f"sum by (route, control) ({series('override_active')}) > 0"},
-        empty="None",
+
+
+def file_changes():
+    """Marks the step at which a job first has a file, whether by a reload or by a new pod."""
+    files = f"retry_proxy_config_info{{{PROCESS}}}"
+    # No proxy may have been scraped a step ago, if the only one was restarting.
+    before = (
+        f"({files} offset $__interval or on (job) last_over_time({files}[5m] offset $__interval))"
     )
-    yield graph(
-        "Injected faults",
-        "Made up by `inject`. The other panels count them as real.",
-        "reqps",
-        {"{{route}}: {{kind}}": rate("injected_faults_total", by="route, kind")},
-        empty="None",
+    return (
+        dashboard.AnnotationQuery()
+        .name("Policy changes")
+        .datasource(DATA_SOURCE)
+        .icon_color("purple")
+        .expr(
+            f"count by (job, hash) ({files} unless on (job, hash) {before} and on (job) {before})"
+        )
+        .step("15s")
+        .title_format("{{job}} has a new policy file")
+        .text_format("{{hash}}. The config_reloaded log line says what changed.")
     )
 
 
 ROWS = {
-    "What do clients see?": what_clients_see,
-    "How many requests were saved, and at what extra load?": what_was_saved,
-    "Why did we give up?": why_we_gave_up,
-    "Which URL is sick, and what are the breaker and the budget doing?": which_url_is_sick,
+    "What fails, and since when?": what_fails,
+    "Are retries saving requests, or only adding load?": do_retries_help,
+    "Which setting stopped them?": what_stopped_them,
     "Is the proxy itself healthy?": the_proxy_itself,
-    "Is the store up, and has anyone intervened?": fleet_and_operators,
 }
 VARIABLES = {
     "job": "retry_proxy_build_info",
@@ -319,6 +292,8 @@ def build():
         .with_variable(
             dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
         )
+        .annotation(file_changes())
+        .with_panel(routes())
     )
     for label, source in VARIABLES.items():
         board.with_variable(

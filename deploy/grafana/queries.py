@@ -2,11 +2,11 @@
 
 PROCESS = 'job=~"$job", instance=~"$instance"'
 ROUTE = f'{PROCESS}, route=~"$route"'
-SAVED = 'via!="first"'
+SAVED = 'via!~"first|dedupe"'
 REQUESTS, ATTEMPTS = "request_duration_seconds_count", "attempt_duration_seconds_count"
 
 # A series of these appears with its first count, which rate() and increase() do not see.
-SPARSE = ("requests_total", "attempts_total", "wait_duration_seconds_bucket")
+SPARSE = ("requests_total", "attempts_total")
 
 
 def series(name, *filters):
@@ -22,13 +22,20 @@ def rate(name, *filters, by="route"):
     return f"sum by ({by}) ({each})"
 
 
-def total(name, *filters):
-    """By route. A request that comes in on one and calls out on another is not two requests."""
+def total(name, *filters, by="job, route"):
+    """Over the time range. A request that comes in on one route and calls out on another is two."""
     counter, window = series(name, *filters), "$__range"
     each = f"increase({counter}[{window}])"
     if name in SPARSE:
-        each = f"{_new(counter, window)} and on (job, instance) {_proxies_before(window)} or {each}"
-    return f"sum by (route) ({each})"
+        # A new series holds its whole count, unless a restart has reset it since.
+        new = f"{_new(counter, window)} and on (job, instance) {_proxies_before(window)}"
+        each = f"{each} > {counter} or {new} or {each}"
+    return f"sum by ({by}) ({each})"
+
+
+def share(part, whole):
+    """Nothing, and not NaN, while there is no traffic."""
+    return f"clamp_max({part} / ({whole} > 0), 1)"
 
 
 def _new(counter, window):
@@ -40,9 +47,8 @@ def _proxies_before(window):
     return f"retry_proxy_build_info{{{PROCESS}}} offset {window}"
 
 
-def quantile(share, name, by="route"):
-    labels = f"{by}, le"
-    return f"histogram_quantile({share}, {rate(f'{name}_bucket', by=labels)})"
+def quantile(rank, name, by="route", over=rate):
+    return f"histogram_quantile({rank}, {over(f'{name}_bucket', by=f'{by}, le')}) >= 0"
 
 
 def of_proxies(expression):

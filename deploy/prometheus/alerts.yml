@@ -49,8 +49,13 @@ groups:
           runbook: docs/alerts.md#retryproxybudgetspent
 
       # Not `open` alone: a breaker that moves between holding and open would reset the timer.
+      # One that gets no requests may stay open long after its URL has recovered.
       - alert: RetryProxyBreakerNotClosed
-        expr: count by (job, route, url) (retry_proxy_breaker_state{state="closed"} == 0)
+        expr: |
+          count by (job, route, url) (
+            retry_proxy_breaker_state{state="closed"} == 0
+            unless on (job, instance, route) increase(retry_proxy_request_duration_seconds_count[2m]) == 0
+          )
         for: 5m
         labels: {severity: warning}
         annotations:

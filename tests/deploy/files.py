@@ -1,6 +1,7 @@
 """The deployment files, as the programs that read them see them."""
 
 import json
+import re
 import subprocess
 
 import yaml
@@ -8,6 +9,7 @@ import yaml
 from tests.support.process import ROOT, program
 
 DEPLOY = ROOT / "deploy"
+POLICY = DEPLOY / "retry-proxy.yaml"
 ALERTS = DEPLOY / "prometheus" / "alerts.yml"
 DASHBOARD = DEPLOY / "grafana" / "dashboards" / "retry-proxy.json"
 
@@ -39,6 +41,19 @@ def alert_rules():
 
 def dashboard():
     return json.loads(DASHBOARD.read_text())
+
+
+def expand(query, **values):
+    """As Grafana does, with every variable that is not given at All."""
+    every = {each["name"]: each.get("allValue") for each in dashboard()["templating"]["list"]}
+    values = every | {f"__{name}": value for name, value in values.items()}
+    return re.sub(r"\$(\w+)", lambda found: values[found[1]], query)
+
+
+def queries_of(title):
+    """Those of a panel, or that of a column of the table."""
+    columns = {each["legendFormat"]: [each] for each in panels()["Routes"]["targets"]}
+    return columns.get(title) or panels()[title]["targets"]
 
 
 def panels():

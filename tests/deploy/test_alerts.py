@@ -168,6 +168,10 @@ SILENT = {
         claims("error"): "0+60x7 420x52",
     },
     "the breaker opens for three minutes": {closed(): "1x5 0x2 1x52"},
+    "the breaker stays open, for want of requests": {
+        closed(): "1x5 0x54",
+        requests(): "0+9x6 54x53",
+    },
     "a bad file is fixed within a minute": {RELOADED: "1x5 0 1x54"},
     "a restart misses a scrape and resets the counters": {
         up(): "1x5 0 1x54",

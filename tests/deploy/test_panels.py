@@ -4,16 +4,14 @@ Each series has a sample every 15 s for 20 minutes, and the panels are read at t
 """
 
 import json
-import re
 from itertools import pairwise
 
 import pytest
 
 from retry_proxy.telemetry.timings import BUCKETS
-from tests.deploy.files import output_of, panels
-from tests.deploy.test_alerts import closed, failures, of_process, of_route, requests, saved
+from tests.deploy.files import expand, output_of, queries_of
+from tests.deploy.test_alerts import closed, failures, of_process, of_route, requests
 
-VARIABLES = {"__range": "15m", "__rate_interval": "1m"}  # the others are at All
 URL = "http://app"
 ZERO = "0x80"
 
@@ -35,7 +33,7 @@ SCRAPED = of_process("build_info", version="1")
 ALL_ATTEMPTS = of_route("attempt_duration_seconds_count")
 FIRST_201S = {
     requests(): "0x78 50x1",
-    saved("first"): "0x78 50x1",
+    failures("deadline"): ZERO,
     ALL_ATTEMPTS: "0x78 50x1",
     of_route("requests_total", code=201): "_x79 50x1",
     attempts("first", "ok", 201): "_x79 50x1",
@@ -57,37 +55,43 @@ OVERLOAD = {
 BOTH_WAYS = {
     requests(route="in"): per_second(1),
     requests(route="out"): per_second(3),
-    of_route("successes_total", "in", via="first"): per_second(1),
-    of_route("successes_total", "out", via="first"): ZERO,
+    failures("deadline", route="in"): ZERO,
+    failures("deadline", route="out"): per_second(3),
+}
+RESTARTED = {
+    requests(): "0x30 0+10x39 0+10x9",
+    of_route("requests_total", code=404): "_x32 10+10x38 _ 10+10x8",
 }
 APP, AT_URL = 'route="app"', f'url="{URL}"'
+ROW, IN, OUT = (f'job="retry-proxy", route="{name}"' for name in ("app", "in", "out"))
 
 # The series; the panel; by their labels, the values of its lines to two places.
 READINGS = {
-    "the first 201s are requests": (FIRST_201S, "Requests", {APP: 50}),
-    "the first 201s succeeded": (FIRST_201S, "Succeeded", {APP: 1}),
-    "the first 201s are drawn": (FIRST_201S, "Answers by status", {f'{APP}, code="201"': 0.83}),
-    "the first 201s add no load": (FIRST_201S, "Attempts per request", {APP: 1}),
-    "a proxy's past is no burst at its first scrape": (OLD_COUNTS, "Answers by status", {}),
-    "a refusing URL is counted at the top": (REFUSING, "URLs shut out", {"": 1}),
+    "the first 201s are requests": (FIRST_201S, "Requests", {ROW: 50}),
+    "the first 201s succeeded": (FIRST_201S, "Failed", {ROW: 0}),
+    "a restart loses no status that was new": (RESTARTED, "4xx", {ROW: 1}),
+    "the first 201s are drawn": (FIRST_201S, "Responses by status", {f'{APP}, code="201"': 0.83}),
+    "the first 201s add no load": (FIRST_201S, "Attempts per request", {ROW: 1}),
+    "a proxy's past is no burst at its first scrape": (OLD_COUNTS, "Responses by status", {}),
+    "a refusing URL is counted at the top": (REFUSING, "URLs shut out now", {ROW: 1}),
     "a refusing URL fails wholly": (REFUSING, "Failed attempts by URL", {AT_URL: 1}),
     "a refusing URL stops requests": (REFUSING, "How attempts fail", {APP: 10}),
-    "refused requests hide no retries": (OVERLOAD, "Attempts per request", {APP: 1.45}),
+    "refused requests hide no retries": (OVERLOAD, "Attempts per request", {ROW: 1.45}),
     "attempts that time out at 1 s": (
         all_taking(1.001, "attempt_duration_seconds"),
-        "Time of one attempt, p95",
-        {APP: 1.29},
+        "Time of one attempt, p99",
+        {APP: 1.3},
     ),
-    "directions count apart": (BOTH_WAYS, "Requests", {'route="in"': 900, 'route="out"': 2700}),
-    "directions succeed apart": (BOTH_WAYS, "Succeeded", {'route="in"': 1, 'route="out"': 0}),
+    "directions count apart": (BOTH_WAYS, "Requests", {IN: 900, OUT: 2700}),
+    "directions fail apart": (BOTH_WAYS, "Failing now", {IN: 0, OUT: 1}),
 }
 
 
 @pytest.mark.parametrize("situation", READINGS)
 def test_a_panel_reads_what_happened(situation, tmp_path):
     series, title, lines = READINGS[situation]
-    query = " or ".join(f"({target['expr']})" for target in panels()[title]["targets"])
-    query = re.sub(r"\$(\w+)", lambda found: VARIABLES.get(found[1], ".+"), query)
+    query = " or ".join(f"({target['expr']})" for target in queries_of(title))
+    query = expand(query, range="15m", rate_interval="1m")
     samples = [{"labels": f"{{{labels}}}", "value": value} for labels, value in lines.items()]
     given = {SCRAPED: "1x80"} | series
     test = {

@@ -4,7 +4,6 @@ The app, the load and the first two routes are those of docker-compose.yml.
 """
 
 import contextlib
-import math
 import re
 import subprocess
 import sys
@@ -18,11 +17,12 @@ from tests.deploy.files import (
     alert_rules,
     compose_services,
     dashboard,
+    expand,
     output_of,
     panels,
     read_yaml,
 )
-from tests.deploy.prometheus import WINDOW, Prometheus
+from tests.deploy.prometheus import WINDOW, watching
 from tests.support.process import Proxy, cli, free_port, until
 from tests.support.store import Server
 from tests.support.terminal import started
@@ -91,7 +91,7 @@ def live_through_the_day(stack, folder):
     store = stack.enter_context(Server(folder / "store"))
     file = proxy_file(port, store, healthy=healthy, broken=broken, hung=hung)
     with Proxy(file, folder, env=TOKEN) as proxy:
-        prometheus = stack.enter_context(Prometheus(folder, proxy.admin_port))
+        prometheus = stack.enter_context(watching(folder, proxy.admin_port))
         # Counters are first seen at zero, so nothing that follows is missed.
         prometheus.wait_for("retry_proxy_build_info")
         start = time.time()
@@ -129,7 +129,7 @@ def live_through_the_day(stack, folder):
         prometheus.wait_for(f"sum(retry_proxy_requests_total) == {requests}")
         prometheus.wait_for("absent(ALERTS)")
         day = SimpleNamespace(prometheus=prometheus, start=start, end=time.time(), proxy=proxy)
-        day.page, day.samples = proxy.admin("/metrics").body.decode(), proxy.samples()
+        day.page = proxy.admin("/metrics").body.decode()
     prometheus.wait_for(firing("Down"))
     return day
 
@@ -139,9 +139,9 @@ def test_the_dashboard_and_the_alerts_tell_the_story_of_a_bad_day(cleanup, tmp_p
     output_of("promtool", "check", "metrics", input=day.page)
     check_alerts(day)
     check_variables(day)
-    drawn = {title: draw(day, panel) for title, panel in panels().items()}
-    check_every_panel_has_data_that_fits_its_unit(drawn)
-    check_totals(day, drawn)
+    graphs = [title for title in panels() if title != "Routes"]
+    drawn = {t: day.prometheus.draw(t, day.start, day.end, rate_interval=WINDOW) for t in graphs}
+    check_every_graph_has_data_that_fits_its_unit(drawn)
     check_story(day, drawn)
 
 
@@ -161,7 +161,7 @@ def check_variables(day):
     offered = {}
     for variable in dashboard()["templating"]["list"][1:]:
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-        offered[variable["name"]] = day.prometheus.label_values(expand(day, selector), label)
+        offered[variable["name"]] = day.prometheus.label_values(expand(selector), label)
     assert offered == {
         "job": ["retry-proxy"],
         "instance": [f"127.0.0.1:{day.proxy.admin_port}"],
@@ -169,67 +169,17 @@ def check_variables(day):
     }
 
 
-def expand(day, query):
-    """As Grafana does with every variable at All."""
-    values = {each["name"]: each.get("allValue") for each in dashboard()["templating"]["list"]}
-    values |= {"__rate_interval": WINDOW, "__range": f"{math.ceil(day.end - day.start) + 1}s"}
-    return re.sub(r"\$(\w+)", lambda found: values[found[1]], query)
-
-
-def draw(day, panel):
-    """{legend: values}"""
-    lines = {}
-    for target in panel["targets"]:
-        query = expand(day, target["expr"])
-        if target["instant"]:
-            found = [(labels, [x]) for labels, x in day.prometheus.query(query, time=day.end)]
-        else:
-            found = day.prometheus.query_range(query, day.start, day.end)
-        assert any(values for _, values in found), f"no data: {query}"
-        for labels, values in found:
-            legend = target["legendFormat"].replace("{{", "{").replace("}}", "}")
-            legend = legend.format_map({"code": ""} | labels).strip()
-            assert legend not in lines
-            lines[legend] = values
-    return lines
-
-
-def check_every_panel_has_data_that_fits_its_unit(drawn):
+def check_every_graph_has_data_that_fits_its_unit(drawn):
     most = {"percentunit": 1.25, "s": 60, "reqps": 1000, "bytes": 2**30}
     for title, lines in drawn.items():
         values = [value for line in lines.values() for value in line]
         unit = panels()[title]["fieldConfig"]["defaults"]["unit"]
         assert 0 <= min(values) <= max(values) <= most.get(unit, 100_000), title
-        at_rest = (
-            "URLs shut out",
-            "Instances that refused their file",
-            "Request bodies kept for a retry",
-        )
-        assert max(values) > 0 or title in at_rest, title
-
-
-def check_totals(day, drawn):
-    def counted(name, but=None):
-        samples = (each for each in day.samples if each.name == f"retry_proxy_{name}_total")
-        orders = (each for each in samples if each.labels["route"] == "orders")
-        return sum(each.value for each in orders if but not in each.labels.values())
-
-    first_attempts = counted("attempts") - counted("attempts", but="first")
-
-    expected = {
-        "Requests": counted("requests"),
-        "Succeeded": counted("successes") / counted("requests"),
-        "Final failures": counted("final_failures"),
-        "Saved": counted("successes", but="first"),
-        "Attempts per request": counted("attempts") / first_attempts,
-    }
-    shown = {title: drawn[title]["orders"][0] for title in expected}
-    # increase() extrapolates to the edges of its range.
-    assert shown == pytest.approx(expected, rel=0.15)
+        assert max(values) > 0, title
 
 
 def check_story(day, drawn):
-    assert drawn["Answers by status"].keys() >= {"orders: 200", "hung: 499", "broken: 503"}
+    assert drawn["Responses by status"].keys() >= {"orders: 200", "hung: 499", "broken: 503"}
     helped = drawn["Success with and without help"]
     assert sum(helped["orders: in the end"]) > sum(helped["orders: at the first try"])
     assert drawn["Final failures by reason"].keys() >= {
@@ -238,7 +188,11 @@ def check_story(day, drawn):
         "hung: client_left",
         "broken: budget",
     }
-    assert max(drawn["Fallbacks"]["catalog: static"]) > 0
+    made_up = drawn["Fallbacks and injected faults"]
+    assert made_up.keys() == {"catalog: fallback static", "healthy: injected delay"}
+    assert drawn["Overrides"].keys() == {"healthy: retries"}
+    assert set(drawn["Instances"]["refused a file"]) == {1}
+    assert set(drawn["Fleet"]["without the store"]) == {0, 1}
     breakers = {legend.split()[0]: values for legend, values in drawn["Breakers"].items()}
     assert (breakers["orders"][0], max(breakers["orders"]), breakers["orders"][-1]) == (0, 2, 0)
     assert set(breakers["healthy"]) == {0}
@@ -247,5 +201,5 @@ def check_story(day, drawn):
     assert f"{urls['hung']} cancelled" in drawn["How attempts fail"]
     assert min(drawn["Retry budget"]["broken"]) < 1 < min(drawn["Retry budget"]["healthy"])
     assert max(drawn["Waiting requests"]["orders: hold"]) > 0
-    for title in ("CPU", "Memory", "File descriptors"):
+    for title in ("CPU", "Memory"):
         assert list(drawn[title]) == [f"127.0.0.1:{day.proxy.admin_port}"]
