@@ -23,17 +23,12 @@ services:
     healthcheck: {disable: true}
 
   proxy: &proxy
-    <<: *our-image
-    environment:
-      RETRY_PROXY_CONFIG: /etc/retry-proxy/retry-proxy.yaml
+    extends: {file: deploy/compose/sidecar.yaml, service: retry-proxy}
     volumes:
       # The folder, not the file: an editor replaces the file, which a file mount would not show.
       - ./deploy/compose:/etc/retry-proxy:ro
       - state:/var/lib/retry-proxy
-    tmpfs: ["/tmp:size=256m"]
     ports: ["127.0.0.1:7070:7070", "127.0.0.1:7071:7071"]
-    # Longer than the proxy's shutdown_timeout of 25s.
-    stop_grace_period: 30s
     depends_on: [app]
 
   load: &load

@@ -1,6 +1,7 @@
 """Everything under deploy/kubernetes, as a real Kubernetes API server judges it. No pod runs."""
 
 import contextlib
+import copy
 import json
 import secrets
 import subprocess
@@ -8,42 +9,54 @@ import time
 
 import pytest
 import trustme
-import yaml
 
-from tests.deploy.files import DEPLOY, output_of, run
+from tests.deploy.adopt import adopted, build
+from tests.deploy.files import DEPLOY, read_yaml, run
 from tests.support.process import free_port, program
 
 KUBERNETES = DEPLOY / "kubernetes"
-FOLDERS = sorted(path.parent for path in KUBERNETES.rglob("kustomization.yaml"))
 HOST = "127.0.0.1"
 
 
 def _object(**properties):
-    return {"type": "object", "properties": properties, "required": list(properties)}
+    return {"type": "object", "properties": properties}
 
 
-# The operator's own definition is in no package that we install. This one has just the fields that
-# the examples use, with the operator's types, so a misspelt or further field is refused.
-_TEXT = {"type": "string"}
-_MONITOR = _object(
-    selector=_object(matchLabels={"type": "object", "additionalProperties": _TEXT}),
-    podMetricsEndpoints={"type": "array", "items": _object(port=_TEXT, path=_TEXT, interval=_TEXT)},
-)
-PREREQUISITES = [
-    {
+def _list(items):
+    return {"type": "array", "items": items}
+
+
+def _definition(kind, **spec):
+    schema = {"openAPIV3Schema": _object(spec=_object(**spec))}
+    return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": "podmonitors.monitoring.coreos.com"},
+        "metadata": {"name": f"{kind.lower()}s.monitoring.coreos.com"},
         "spec": {
             "group": "monitoring.coreos.com",
             "scope": "Namespaced",
-            "names": {"kind": "PodMonitor", "plural": "podmonitors"},
-            "versions": [
-                {"name": "v1", "served": True, "storage": True}
-                | {"schema": {"openAPIV3Schema": _object(spec=_MONITOR)}}
-            ],
+            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
         },
-    },
+    }
+
+
+# The operator's own definitions are in no package that we install. These have just the fields that
+# we use, with the operator's types, so a misspelt or further field is refused.
+_TEXT = {"type": "string"}
+_PAIRS = {"type": "object", "additionalProperties": _TEXT}
+_RELABEL = _object(sourceLabels=_list(_TEXT), regex=_TEXT, replacement=_TEXT, targetLabel=_TEXT)
+_RULE = _object(alert=_TEXT, expr=_TEXT, labels=_PAIRS, annotations=_PAIRS, **{"for": _TEXT})
+PREREQUISITES = [
+    _definition(
+        "PodMonitor",
+        namespaceSelector=_object(any={"type": "boolean"}),
+        selector=_object(matchLabels=_PAIRS),
+        podMetricsEndpoints=_list(
+            _object(port=_TEXT, path=_TEXT, interval=_TEXT, relabelings=_list(_RELABEL))
+        ),
+    ),
+    _definition("PrometheusRule", groups=_list(_object(name=_TEXT, rules=_list(_RULE)))),
     {
         "apiVersion": "v1",
         "kind": "Namespace",
@@ -98,7 +111,7 @@ class Cluster:
         )
         self._until_it_succeeds("get", "--raw=/readyz")
         self._until_it_succeeds("apply", "--filename=-", objects=PREREQUISITES)
-        self._until_it_succeeds("get", "podmonitors")
+        self._until_it_succeeds("get", "podmonitors,prometheusrules")
 
     def judge(self, objects):
         flags = ("--dry-run=server", "--validate=strict", "--warnings-as-errors")
@@ -129,10 +142,6 @@ def cluster(tmp_path_factory):
         yield Cluster(tmp_path_factory.mktemp("cluster"), stack)
 
 
-def build(folder):
-    return list(yaml.safe_load_all(output_of("kustomize", "build", folder)))
-
-
 def pods_of(objects):
     """What the workloads' controllers would create."""
     pods = []
@@ -146,45 +155,36 @@ def pods_of(objects):
     return pods
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: str(path.relative_to(KUBERNETES)))
-def test_the_server_accepts_each_object_and_pod_with_no_warning(cluster, folder):
-    objects = build(folder)
-    assert pods_of(objects)
+@pytest.mark.parametrize("components", [(), ("fleet",)])
+def test_the_server_accepts_each_object_and_pod_with_no_warning(cluster, components):
+    objects = [*adopted(*components).values(), *build(KUBERNETES / "monitoring")]
+    objects += [] if components else [read_yaml(KUBERNETES / "networkpolicy.yaml")]
     objects += pods_of(objects)
     result = cluster.judge(objects)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.count("created (server dry run)") == len(objects)
 
 
-def test_every_manifest_belongs_to_a_kustomization():
-    assert {"inbound", "outbound"} <= {folder.name for folder in FOLDERS}
-    for path in KUBERNETES.rglob("*.y*ml"):
+def test_every_manifest_belongs_to_its_kustomization():
+    for path in KUBERNETES.glob("*/*.y*ml"):
         if path.name != "kustomization.yaml":
             assert path.name in (path.parent / "kustomization.yaml").read_text(), path
 
 
-def _proxy(objects):
-    return objects["Deployment"]["spec"]["template"]["spec"]["containers"][0]
-
-
 @pytest.mark.parametrize(
-    ("part", "change", "words"),
+    ("change", "words"),
     [
-        (_proxy, {"readynessProbe": {}}, "unknown field"),
-        (_proxy, {"ports": [{"containerPort": 70700}]}, "must be between 1 and 65535"),
-        (_proxy, {"securityContext": {}}, 'would violate PodSecurity "restricted'),
-        (lambda objects: objects["PodMonitor"]["spec"], {"endpoints": []}, "unknown field"),
+        ({"readynessProbe": {}}, "unknown field"),
+        ({"ports": [{"containerPort": 70700}]}, "must be between 1 and 65535"),
+        ({"securityContext": {}}, 'forbidden: violates PodSecurity "restricted'),
     ],
 )
-def test_the_server_refuses_a_bad_manifest(cluster, part, change, words):
-    objects = {each["kind"]: each for each in build(KUBERNETES / "inbound")}
-    part(objects).update(change)
-    result = cluster.judge(objects.values())
-    assert result.returncode != 0
-    assert words in result.stderr
+def test_the_server_refuses_a_bad_sidecar(cluster, change, words):
+    deployment = copy.deepcopy(adopted()["Deployment", "shop-front"])
+    deployment["spec"]["template"]["spec"]["initContainers"][0] |= change
+    assert words in cluster.judge([deployment, *pods_of([deployment])]).stderr
 
 
-def test_the_server_refuses_a_pod_that_may_run_as_root(cluster):
-    (pod,) = pods_of(build(KUBERNETES / "outbound"))
-    del pod["spec"]["securityContext"]["runAsNonRoot"]
-    assert 'forbidden: violates PodSecurity "restricted' in cluster.judge([pod]).stderr
+def test_the_server_refuses_a_bad_field_for_the_operator(cluster):
+    for each in build(KUBERNETES / "monitoring"):
+        assert "unknown field" in cluster.judge([each | {"spec": {"endpoints": []}}]).stderr

@@ -1,12 +1,17 @@
 """docker-compose.yml, as Compose reads it, and the files that it mounts."""
 
+import json
+import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
+from retry_proxy.config import units
 from retry_proxy.config.settings import read_settings
-from tests.deploy.files import DASHBOARD, compose_services, output_of, read_yaml
+from tests.deploy.adopt import lines_to_add
+from tests.deploy.files import DASHBOARD, POLICY, compose_services, output_of, read_yaml
+from tests.support import compiled
 from tests.support.process import ROOT, cli
 
 
@@ -21,6 +26,26 @@ def mounted(service, path):
     found = Path(mount["source"]) / Path(path).relative_to(mount["target"])
     assert found.exists()
     return found
+
+
+def test_five_lines_add_the_proxy_to_a_strangers_file(tmp_path):
+    (added,) = lines_to_add("Compose")
+    (tmp_path / "retry-proxy").symlink_to(ROOT)
+    (tmp_path / "policy").mkdir()
+    shutil.copy(POLICY, tmp_path / "policy")
+    theirs = {"name": "shop", "services": {"web": {"image": "shop:7"}} | added}
+    (tmp_path / "compose.yaml").write_text(json.dumps(theirs))
+    text = output_of("docker-compose", "config", "--format", "json", cwd=tmp_path)
+    proxy = json.loads(text)["services"]["retry-proxy"]
+    assert Path(proxy["build"]["context"]).samefile(ROOT)
+    assert proxy["read_only"]
+    env = proxy["environment"]
+    file = mounted(proxy, env["RETRY_PROXY_CONFIG"])
+    assert cli("check", "--strict", file, env={"APP_URL": env["APP_URL"]}).returncode == 0
+    table = compiled.table(file.read_text(), env)
+    assert [port["target"] for port in proxy["ports"]] == [each.port for each in table.listeners]
+    (megabytes,) = (each.removeprefix("/tmp:size=").removesuffix("m") for each in proxy["tmpfs"])
+    assert units.size(f"{megabytes}MiB") > table.limits.replay_disk
 
 
 def test_every_published_port_is_on_loopback(services):

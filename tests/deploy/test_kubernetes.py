@@ -1,183 +1,149 @@
-"""What kustomize builds from deploy/kubernetes."""
+"""What the components make of a stranger's Deployment."""
 
 import os
 import re
 import subprocess
-from functools import cache
 from pathlib import Path
 
 import pytest
 import redis
 import yaml
 
-from retry_proxy import __version__
 from retry_proxy.config import units
-from retry_proxy.config.settings import PREFIX, Settings, read_settings
+from retry_proxy.config.settings import PREFIX, Settings, parse_address, read_settings
 from retry_proxy.net.listener import EVERYWHERE
-from tests.deploy.files import DEPLOY, alert_rules, output_of
+from tests.deploy.adopt import adopted, theirs
+from tests.deploy.files import ALERTS, DEPLOY, POLICY, alert_rules, read_yaml
 from tests.support import compiled, memory_formula
 from tests.support.process import ROOT, cli, free_port, program, until
 
+KUBERNETES = DEPLOY / "kubernetes"
+MONITOR = read_yaml(KUBERNETES / "monitoring" / "podmonitor.yaml")["spec"]
+FILE = read_yaml(POLICY)
+INBOUND = parse_address(FILE["routes"][0]["listen"])
 
-@cache
-class Example:
-    def __init__(self, name):
-        built = yaml.safe_load_all(output_of("kustomize", "build", DEPLOY / "kubernetes" / name))
-        self.objects = {each["kind"]: each for each in built}
-        template = self.objects["Deployment"]["spec"]["template"]
-        self.labels, self.pod = template["metadata"]["labels"], template["spec"]
-        self.proxy, self.app = self.pod.get("initContainers", []) + self.pod["containers"]
-        self.ports = {port["name"]: port["containerPort"] for port in self.proxy["ports"]}
+
+class Pod:
+    def __init__(self, *components):
+        self.objects = adopted(*components)
+        template = self.objects["Deployment", "shop-front"]["spec"]["template"]
+        self.labels, self.spec = template["metadata"]["labels"], template["spec"]
+        self.proxy = self.spec["initContainers"][0]
         image = dict(re.findall(rf"({PREFIX}\w+)=(\S+)", (ROOT / "Dockerfile").read_text()))
         env = self.proxy["env"]
         variables = image | {each["name"]: each["value"] for each in env if "value" in each}
         self.secrets = {e["name"]: e["valueFrom"]["secretKeyRef"] for e in env if "valueFrom" in e}
         self.flags = {name.removeprefix(PREFIX).lower(): text for name, text in variables.items()}
         self.settings = read_settings(self.flags)
-        self.drain = self.settings.shutdown_delay + self.settings.shutdown_timeout
-        self.file = self.objects["ConfigMap"]["data"][self.settings.config.name]
 
     def volume_at(self, path):
         (mount,) = (each for each in self.proxy["volumeMounts"] if Path(each["mountPath"]) == path)
         assert "subPath" not in mount
-        return next(each for each in self.pod["volumes"] if each["name"] == mount["name"])
-
-    def total(self):
-        (route,) = yaml.safe_load(self.file)["routes"]
-        return units.duration(route["policy"]["timeouts"]["total"])
+        return next(each for each in self.spec["volumes"] if each["name"] == mount["name"])
 
 
-@pytest.fixture(params=["inbound", "outbound"])
-def example(request):
-    return Example(request.param)
+@pytest.fixture(scope="module")
+def pod():
+    return Pod()
 
 
-def test_the_config_map_passes_a_strict_check(example, tmp_path):
-    (file := tmp_path / "retry-proxy.yaml").write_text(example.file)
-    result = cli("check", "--strict", file)
-    assert result.returncode == 0, result.stdout + result.stderr
+def size(quantity):
+    return units.size(f"{quantity}B")
 
 
-def test_the_proxy_is_this_version_and_knows_every_variable(example):
-    assert example.proxy["image"].endswith(f"/retry-proxy:{__version__}")
-    assert example.flags.keys() <= Settings.model_fields.keys()
+def test_a_native_sidecar_starts_first_and_nothing_of_theirs_changes(pod):
+    deployment, _, other = theirs()
+    assert (pod.proxy["name"], pod.proxy["restartPolicy"]) == ("retry-proxy", "Always")
+    assert pod.proxy["image"] == "registry.example.com/retry-proxy"
+    assert pod.flags.keys() <= Settings.model_fields.keys()
+    volumes = [each for each in pod.spec["volumes"] if not each["name"].startswith("retry-proxy")]
+    rest = pod.spec | {"initContainers": pod.spec["initContainers"][1:], "volumes": volumes}
+    assert rest == deployment["spec"]["template"]["spec"]
+    selector = pod.objects["Deployment", "shop-front"]["spec"]["selector"]
+    assert selector == deployment["spec"]["selector"]  # which cannot be changed once applied
+    assert pod.objects["Deployment", "other"] == other
 
 
-def test_the_admin_token_comes_from_the_optional_secret_that_the_runbook_creates(example):
-    secret = example.secrets[f"{PREFIX}ADMIN_TOKEN"]
+def test_the_proxy_reads_their_policy(pod):
+    name = pod.volume_at(pod.settings.config.parent)["configMap"]["name"]
+    assert pod.objects["ConfigMap", name]["data"][pod.settings.config.name] == POLICY.read_text()
+
+
+def test_the_service_leads_to_the_inbound_route_and_only_the_pod_reaches_the_others(pod):
+    (port,) = pod.objects["Service", "shop"]["spec"]["ports"]
+    assert (EVERYWHERE, port["targetPort"]) == INBOUND
+    assert pod.settings.listen == ("127.0.0.1", 7070)
+
+
+def test_the_admin_token_comes_from_the_optional_secret_that_the_runbook_creates(pod):
+    secret = pod.secrets[f"{PREFIX}ADMIN_TOKEN"]
     assert secret["optional"]
     command = f"secret generic {secret['name']} --from-literal={secret['key']}="
     assert command in (ROOT / "docs" / "alerts.md").read_text()
 
 
-def test_an_edit_reaches_running_pods(example):
-    name = example.volume_at(example.settings.config.parent)["configMap"]["name"]
-    assert name == example.objects["ConfigMap"]["metadata"]["name"]
-    assert name.endswith("-retry-proxy")  # and not in a hash of the content
+def test_what_the_policy_may_write_fits_the_volumes(pod):
+    limits = compiled.table(FILE).limits
+    state, tmp = (pod.volume_at(path) for path in (pod.settings.state_dir, Path("/tmp")))
+    assert size(state["emptyDir"]["sizeLimit"]) > 1.1 * limits.dedupe_disk
+    assert size(tmp["emptyDir"]["sizeLimit"]) > limits.replay_disk
 
 
-def test_dedupes_records_fit_their_volume(example):
-    disk = example.volume_at(example.settings.state_dir)["emptyDir"]["sizeLimit"]
-    assert (
-        units.size(f"{disk}B")
-        > 1.1 * compiled.table(yaml.safe_load(example.file)).limits.dedupe_disk
-    )
+def test_the_worst_case_of_the_manuals_formula_fits_the_memory_limit(pod):
+    limits, connections = compiled.table(FILE).limits, pod.settings.max_connections
+    formula, routes = memory_formula.read(), len(FILE["routes"])
+    needed = formula.total(routes, connections, limits.in_flight, limits.replay_memory)
+    request, limit = (pod.proxy["resources"][each]["memory"] for each in ("requests", "limits"))
+    assert size(request) <= formula.base < needed <= size(limit)
+    assert connections > 2 * limits.in_flight
+    manual = (ROOT / "docs" / "operations.md").read_text()
+    assert re.search(f"requests {request}.* limit is {limit}", manual)
 
 
-def test_the_copies_of_bodies_fit_the_volume(example):
-    limits = yaml.safe_load(example.file)["limits"]
-    disk = example.volume_at(Path("/tmp"))["emptyDir"]["sizeLimit"]
-    assert units.size(limits["replay_disk"]) < units.size(f"{disk}B")
-
-
-def test_the_worst_case_of_the_manuals_formula_fits_the_memory_limit(example):
-    file, connections = yaml.safe_load(example.file), example.settings.max_connections
-    in_flight, replay = file["limits"]["in_flight"], units.size(file["limits"]["replay_memory"])
-    needed = memory_formula.read().total(len(file["routes"]), connections, in_flight, replay)
-    assert needed <= units.size(f"{example.proxy['resources']['limits']['memory']}B")
-    assert connections > 2 * in_flight
-
-
-def test_the_pod_has_what_the_restricted_security_standard_asks_for(example):
-    assert example.pod["securityContext"] == {
-        "runAsNonRoot": True,
-        "seccompProfile": {"type": "RuntimeDefault"},
-    }
-    for container in (example.proxy, example.app):
-        assert container["securityContext"]["allowPrivilegeEscalation"] is False
-        assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
-    assert example.proxy["securityContext"]["readOnlyRootFilesystem"] is True
-
-
-def test_the_probes_and_the_pod_monitor_ask_for_pages_that_the_proxy_serves(example, proxy):
-    monitor = example.objects["PodMonitor"]["spec"]
-    assert monitor["selector"]["matchLabels"].items() <= example.labels.items()
-    probes = [example.proxy[f"{kind}Probe"] for kind in ("startup", "readiness", "liveness")]
-    running = proxy(example.file)
-    for page in [probe["httpGet"] for probe in probes] + monitor["podMetricsEndpoints"]:
-        port = example.ports.get(page["port"], page["port"])
-        assert example.settings.admin_listen == (EVERYWHERE, port)
+def test_the_probes_and_the_pod_monitor_ask_for_pages_that_the_proxy_serves(pod, upstream, proxy):
+    assert MONITOR["selector"]["matchLabels"].items() <= pod.labels.items()
+    ports = {port["name"]: port["containerPort"] for port in pod.proxy["ports"]}
+    probes = [pod.proxy[f"{kind}Probe"] for kind in ("startup", "readiness", "liveness")]
+    running = proxy(None, "--upstream", upstream().url)
+    for page in [probe["httpGet"] for probe in probes] + MONITOR["podMetricsEndpoints"]:
+        assert pod.settings.admin_listen == (EVERYWHERE, ports.get(page["port"], page["port"]))
         assert running.admin(page["path"]).status == 200
 
 
-def test_the_down_alert_watches_the_pod_monitors_job(example):
-    pattern = re.search(r'job=~"(.*?)"', alert_rules()["RetryProxyDown"]["expr"])[1]
-    assert re.fullmatch(pattern, f"default/{example.objects['PodMonitor']['metadata']['name']}")
+def test_each_deployment_is_a_job_that_the_down_alert_watches():
+    (rule,) = MONITOR["podMetricsEndpoints"][0]["relabelings"]
+    found = re.fullmatch(rule["regex"], "prod;shop-front-7d9c5b6f4")
+    job = re.sub(r"\$\{(\d)\}", lambda group: found[int(group[1])], rule["replacement"])
+    assert (rule["targetLabel"], job) == ("job", "prod/shop-front-retry-proxy")
+    assert re.fullmatch(re.search(r'job=~"(.*?)"', alert_rules()["RetryProxyDown"]["expr"])[1], job)
 
 
-def test_inbound_traffic_goes_through_the_proxy_and_the_apps_probes_do_not():
-    inbound = Example("inbound")
-    service = inbound.objects["Service"]["spec"]
-    assert service["selector"].items() <= inbound.labels.items()
-    assert inbound.settings.listen == (EVERYWHERE, inbound.ports[service["ports"][0]["targetPort"]])
-    (port,) = inbound.app["ports"]
-    assert f"http://127.0.0.1:{port['containerPort']}" in inbound.file
-    for probe in ("readinessProbe", "livenessProbe"):
-        assert inbound.app[probe]["httpGet"]["port"] == port["name"]
+def test_the_prometheus_rule_has_the_alerts_as_they_are_now():
+    rule = read_yaml(KUBERNETES / "monitoring" / "prometheusrule.yaml")
+    assert rule["spec"] == read_yaml(ALERTS), "run: deploy/prometheus/write-rule"
 
 
-def test_only_the_ingress_reaches_the_inbound_proxy_and_nobody_the_app():
-    inbound = Example("inbound")
-    policy = inbound.objects["NetworkPolicy"]["spec"]
-    assert policy["podSelector"]["matchLabels"].items() <= inbound.labels.items()
+def test_the_network_policy_lets_only_the_ingress_reach_the_proxy_and_nobody_the_app(pod):
     allowed = [
         (port["port"], *peer["namespaceSelector"]["matchLabels"].values())
-        for rule in policy["ingress"]
+        for rule in read_yaml(KUBERNETES / "networkpolicy.yaml")["spec"]["ingress"]
         for port in rule["ports"]
         for peer in rule.get("from") or [{}]  # a rule that names nobody admits everybody
     ]
-    ports = inbound.ports
-    assert allowed == [(ports["proxy"], "ingress-nginx"), (ports["proxy-admin"], "monitoring")]
-
-
-def test_the_inbound_proxy_ends_first_then_the_app_then_the_grace_period():
-    inbound = Example("inbound")
-    app_stays = inbound.app["lifecycle"]["preStop"]["sleep"]["seconds"]
-    assert inbound.settings.shutdown_delay > 0
-    assert inbound.drain <= app_stays < inbound.pod["terminationGracePeriodSeconds"]
-
-
-def test_the_outbound_proxy_is_a_native_sidecar_for_its_own_pod_only():
-    outbound = Example("outbound")
-    assert outbound.pod["initContainers"] == [outbound.proxy]
-    assert outbound.proxy["restartPolicy"] == "Always"
-    assert outbound.settings.listen.host == "127.0.0.1"
-    assert outbound.app["env"][0]["value"].startswith(f"http://{outbound.settings.listen}/")
-    assert outbound.total() + outbound.drain < outbound.pod["terminationGracePeriodSeconds"]
+    admin = pod.settings.admin_listen
+    assert allowed == [(INBOUND.port, "ingress-nginx"), (admin.port, "monitoring")]
 
 
 @pytest.mark.parametrize("end", ["", "\n", "\r\n"])
-def test_the_fleet_overlay_joins_the_proxies_to_its_store(proxy, cleanup, tmp_path, end):
-    fleet, env = Example("fleet"), {"STORE_PASSWORD": f"a  $w*rd\\{end}"}
-    template = fleet.objects["StatefulSet"]["spec"]["template"]
-    (valkey,), service = template["spec"]["containers"], fleet.objects["Service"]
+def test_the_fleet_component_joins_the_proxies_to_its_store(proxy, cleanup, tmp_path, end):
+    fleet, env = Pod("fleet"), {"STORE_PASSWORD": f"a  $w*rd\\{end}"}
+    kinds, name = ("StatefulSet", "Service", "NetworkPolicy"), "retry-proxy-store"
+    store, service, policy = (fleet.objects[kind, name]["spec"] for kind in kinds)
+    (valkey,) = store["template"]["spec"]["containers"]
     assert valkey["env"][0]["valueFrom"]["secretKeyRef"] == fleet.secrets["STORE_PASSWORD"]
-    assert service["spec"]["selector"] == template["metadata"]["labels"]
-    (allowed,) = fleet.objects["NetworkPolicy"]["spec"]["ingress"][0]["from"]
-    assert allowed["podSelector"]["matchLabels"] == fleet.labels
-    assert (
-        fleet.volume_at(fleet.settings.config.parent)["configMap"]["name"] == "worker-retry-proxy"
-    )
+    assert service["selector"] == store["template"]["metadata"]["labels"]
+    (allowed,) = policy["ingress"][0]["from"]
+    assert allowed["podSelector"]["matchLabels"].items() <= fleet.labels.items()
 
     port, path = free_port(), f"{Path(program('valkey-server')).parent}:{os.defpath}"
     here = "--bind", "127.0.0.1", "--port", str(port), "--dir", tmp_path
@@ -185,9 +151,12 @@ def test_the_fleet_overlay_joins_the_proxies_to_its_store(proxy, cleanup, tmp_pa
     server = subprocess.Popen(command, env=env | {"PATH": path}, stdout=subprocess.DEVNULL)
     cleanup.enter_context(server)
     cleanup.callback(server.kill)
-    url = f"redis://{service['metadata']['name']}:{service['spec']['ports'][0]['port']}"
-    assert url in fleet.file
-    running = proxy(fleet.file.replace(url, f"redis://127.0.0.1:{port}"), env=env)
+    line = re.search(r"store: \{.*", (KUBERNETES / "fleet" / "kustomization.yaml").read_text())[0]
+    url = f"redis://{name}:{service['ports'][0]['port']}"
+    assert url in line
+    file = yaml.safe_load(line.replace(url, f"redis://127.0.0.1:{port}"))
+    route = {"name": "app", "upstream": f"http://127.0.0.1:{free_port()}"}
+    running = proxy(file | {"routes": [route | {"policy": {"pause": {"shared": True}}}]}, env=env)
     until(lambda: running.metric("store_up"))
     with redis.Redis("127.0.0.1", port) as stranger, pytest.raises(redis.AuthenticationError):
         stranger.ping()

@@ -1,18 +1,17 @@
-# The outbound example, with one quota for all its pods. First give the store a password:
+# A store for the sidecars of a namespace. List it after ../sidecar, in one kustomization there.
+# First give it a password:
 #
-#   kubectl create secret generic worker-store --from-literal=password="$(openssl rand -hex 24)"
-apiVersion: kustomize.config.k8s.io/v1beta1
-kind: Kustomization
+#   kubectl create secret generic retry-proxy-store --from-literal=password="$(openssl rand -hex 24)"
+#
+# Then add this to the policy, and see docs/fleet.md for what can be shared:
+#
+#   store: {url: "redis://retry-proxy-store:6379", password: "${STORE_PASSWORD}"}
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
 
 resources:
-  - ../outbound
   - valkey.yaml
 
 patches:
   - path: password.yaml
-
-configMapGenerator:
-  - name: worker-retry-proxy
-    behavior: replace
-    files: [retry-proxy.yaml]
-    options: {disableNameSuffixHash: true}
+    target: {kind: Deployment, labelSelector: retry-proxy=sidecar}

@@ -1,7 +1,7 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: worker
+  name: any
 spec:
   template:
     spec:
@@ -10,4 +10,4 @@ spec:
           env:
             - name: STORE_PASSWORD
               valueFrom:
-                secretKeyRef: {name: worker-store, key: password}
+                secretKeyRef: {name: retry-proxy-store, key: password}

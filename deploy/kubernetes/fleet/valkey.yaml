@@ -2,14 +2,14 @@
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: worker-store
+  name: retry-proxy-store
 spec:
-  serviceName: worker-store
+  serviceName: retry-proxy-store
   selector:
-    matchLabels: {app.kubernetes.io/name: worker-store}
+    matchLabels: {app.kubernetes.io/name: retry-proxy-store}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: worker-store}
+      labels: {app.kubernetes.io/name: retry-proxy-store}
     spec:
       automountServiceAccountToken: false
       securityContext:
@@ -37,7 +37,7 @@ spec:
           env:
             - name: STORE_PASSWORD
               valueFrom:
-                secretKeyRef: {name: worker-store, key: password}
+                secretKeyRef: {name: retry-proxy-store, key: password}
           ports:
             - {name: valkey, containerPort: 6379}
           readinessProbe:
@@ -63,22 +63,22 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  name: worker-store
+  name: retry-proxy-store
 spec:
-  selector: {app.kubernetes.io/name: worker-store}
+  selector: {app.kubernetes.io/name: retry-proxy-store}
   ports:
     - {name: valkey, port: 6379, targetPort: valkey}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: worker-store
+  name: retry-proxy-store
 spec:
   podSelector:
-    matchLabels: {app.kubernetes.io/name: worker-store}
+    matchLabels: {app.kubernetes.io/name: retry-proxy-store}
   ingress:
     - from:
         - podSelector:
-            matchLabels: {app.kubernetes.io/name: worker}
+            matchLabels: {retry-proxy: sidecar}
       ports:
         - {port: 6379}

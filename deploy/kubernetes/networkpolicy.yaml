@@ -1,5 +1,6 @@
-# Whoever reaches the proxy can set X-Forwarded-For, so only the ingress may. Put in the namespaces
-# of your own ingress and Prometheus. The cluster's network plugin must enforce NetworkPolicies.
+# With `forwarded_headers: keep`, whoever reaches the proxy can set X-Forwarded-For, so only the
+# ingress may. Copy this, and put in your app's label and the namespaces of your ingress and
+# Prometheus. It closes the pod's other ports, if the network plugin enforces NetworkPolicies.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -13,7 +14,7 @@ spec:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: ingress-nginx}
       ports:
-        - {port: 7070}
+        - {port: 7080}
     - from:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: monitoring}
