@@ -129,17 +129,19 @@ def test_uvloop_with_no_write_buffer_pauses_only_when_the_kernel_takes_less_than
     on_uvloop(scenario)
 
 
-def test_uvloop_reads_no_more_than_fits_the_buffer_of_a_protocol_that_is_set_later():
+@pytest.mark.parametrize(("few", "largest"), [(0, READ_SIZE), (1 << 20, READ_SIZE + 1000)])
+def test_uvloop_reads_no_more_than_fits_the_buffer_of_a_later_protocol(monkeypatch, few, largest):
     """net.flow.SmallReads"""
+    monkeypatch.setattr("retry_proxy.net.flow.FEW", few)
 
     async def scenario(ours, theirs):
         sizes = []
         ours.data_received = lambda data: sizes.append(len(data))
-        ours.transport.set_protocol(SmallReads(ours, ours.transport))
+        ours.transport.set_protocol(SmallReads(ours, ours.transport, to_upstream=True))
         theirs.send(bytes(READ_SIZE + 1000))
         theirs.close()
         await ours.lost
-        assert (max(sizes) <= READ_SIZE, sum(sizes)) == (True, READ_SIZE + 1000)
+        assert (max(sizes), sum(sizes)) == (largest, READ_SIZE + 1000)
 
     on_uvloop(scenario)
 

@@ -84,9 +84,9 @@ class HeadParser:
         declared = noted.pop(b"content-length", None)
         length: int | None = 0 if declared is None else framing.length_of(declared)
         # To take llhttp past a body that is at hand is cheaper than to make another.
-        body = rest if length == len(rest) else b""
+        is_whole = length == len(rest)
         try:
-            (self._llhttp or self._new_llhttp()).feed_data(b"".join((STAND_IN, lines, ended, body)))
+            (self._llhttp or self._new_llhttp()).feed_data(data if is_whole else data[:size])
         except (HttpParserError, HttpParserUpgrade):
             self._check_unusual(lines)
         is_http10 = minor == b"0"
@@ -94,8 +94,8 @@ class HeadParser:
             host = _check_host(host, noted.pop(b"host", None), lines, is_http10)
         if b"transfer-encoding" in noted:
             _check_coding(noted[b"transfer-encoding"], is_http10 or declared is not None)
-            length = None
-        if length != len(body):
+            length, is_whole = None, False
+        if not is_whole:
             self._llhttp = None
         path = target.decode("utf-8", "surrogateescape")
         authority = host.decode("utf-8", "surrogateescape")
@@ -117,7 +117,7 @@ class HeadParser:
         return llhttp
 
     def _check_unusual(self, lines: bytes) -> None:
-        """llhttp has stopped. An offer to upgrade is sound, and so is a control byte in a value."""
+        """llhttp has stopped. That may be for what is sound: see `STAND_IN` and `masked`."""
         try:
             self._new_llhttp().feed_data(STAND_IN + framing.masked(lines) + END_OF_HEAD)
         except HttpParserUpgrade:

@@ -62,6 +62,7 @@ class Connection(ClientSocket):
         self._timer = SocketTimer(self.loop, self._time_out)
         self._arriving: tuple[SizedBody | ChunkedBody, Body] | None = None  # an unfinished body
         self._discarding = False  # whether nothing more can be the start of a request
+        self._task: asyncio.Task[None] | None = None
 
     async def _serve(self) -> None:
         handler, heads, loop = self.server.handler, self.heads, self.loop
@@ -122,7 +123,7 @@ class Connection(ClientSocket):
         super().connection_made(transport)
         self.server.clients.add(self)
         self.follow_limits()
-        self._task: asyncio.Task[None] | None = self.loop.create_task(self._serve())
+        self._task = self.loop.create_task(self._serve())
         self._task.add_done_callback(self._close)
 
     def data_received(self, data: bytes) -> None:
@@ -179,7 +180,7 @@ class Connection(ClientSocket):
         try:
             data, rest = parser.feed(data)
         except Malformed as error:
-            self._cut_body(refusal(error))
+            self._discard_input(refusal(error))
             return b""
         if data:
             body.put(data)
@@ -189,10 +190,10 @@ class Connection(ClientSocket):
             self.set_reading(True)  # to notice if the client leaves
         return rest
 
-    def _cut_body(self, abort: Abort) -> None:
+    def _discard_input(self, abort: Abort | None = None) -> None:
         self._discarding = True
         if self._arriving is not None:
-            self._arriving[1].finish(End(abort=abort))
+            self._arriving[1].finish(End(abort=abort or Abort(Reason.CLIENT_LEFT)))
             self._arriving = None
 
     def _is_waiting(self) -> bool:
@@ -235,7 +236,7 @@ class Connection(ClientSocket):
 
     async def _linger(self) -> None:
         """Discard input until the client hangs up, which cancels this."""
-        self._cut_body(Abort(Reason.CLIENT_LEFT))
+        self._discard_input()
         self.heads.unparsed, self.tunnel, self._request = b"", None, None
         self.set_reading(True)
         if not (self.transport.is_closing() or self.half_closed):
@@ -251,5 +252,5 @@ class Connection(ClientSocket):
     def _forget(self) -> None:
         self.server.clients.discard(self)
         self._timer.close()
-        self._cut_body(Abort(Reason.CLIENT_LEFT))
+        self._discard_input()
         self.tunnel = None  # it refers back to us, and would keep its bytes in a cycle

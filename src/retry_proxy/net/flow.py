@@ -1,6 +1,7 @@
 """Back-pressure on a socket, so that a connection which must wait holds little.
 
-Left to itself the loop reads 250 KiB at a time, and a stalled stream keeps what it last read.
+Left to itself the loop reads 250 KiB at a time, and a stalled stream keeps what it last read. That
+is the cheapest way to read, so a few connections to upstreams are allowed it.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ from typing import cast
 from retry_proxy.net.timer import SocketTimeout
 
 READ_SIZE = 48 * 1024
+FEW = 256  # descriptors are given out lowest first, so a higher one shows that many are open
 
 
 class _Scratch(threading.local):
@@ -26,17 +28,20 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-class SmallReads(asyncio.BufferedProtocol):
+class SmallReads(asyncio.BaseProtocol):
     """Stands between a transport and its protocol, by `set_protocol`."""
 
-    def __init__(self, protocol: asyncio.Protocol, transport: asyncio.Transport) -> None:
+    def __init__(
+        self, protocol: asyncio.Protocol, transport: asyncio.Transport, to_upstream: bool = False
+    ) -> None:
         self._protocol, self._transport = protocol, transport
-        buffer, receive = _scratch.buffer, protocol.data_received
-        self.data_received = receive  # for a transport that has read in small pieces already
+        self.data_received = receive = protocol.data_received
         for name in ("pause_writing", "resume_writing", "connection_lost"):
             setattr(self, name, getattr(protocol, name))
-        self.get_buffer = _scratch.get  # type: ignore[method-assign]
-        self.buffer_updated = lambda size: receive(buffer[:size])  # type: ignore[method-assign, assignment]
+        if not to_upstream or transport.get_extra_info("socket").fileno() >= FEW:
+            buffer = _scratch.buffer
+            self.get_buffer = _scratch.get  # uvloop takes whatever has this for a BufferedProtocol
+            self.buffer_updated = lambda size: receive(buffer[:size])
 
     def eof_received(self) -> bool | None:
         if not (stays := self._protocol.eof_received()) and self._transport.get_write_buffer_size():
@@ -49,8 +54,8 @@ class FlowControl(asyncio.Protocol):
 
     transport: asyncio.Transport  # is closing a turn of the loop before we hear why
 
-    def __init__(self) -> None:
-        self.is_reading = True
+    def __init__(self, to_upstream: bool = False) -> None:
+        self._to_upstream, self.is_reading = to_upstream, True
         self.half_closed = False  # whether the peer has shut its sending half, and we stay
         self.writable: asyncio.Event | None = None  # exists only while writing is blocked
 
@@ -58,7 +63,7 @@ class FlowControl(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
         # With no room above the kernel's buffer, a drained write is one that an abort cannot lose.
         self.transport.set_write_buffer_limits(0)
-        transport.set_protocol(SmallReads(self, self.transport))
+        transport.set_protocol(SmallReads(self, self.transport, self._to_upstream))
 
     def pause_writing(self) -> None:
         self.writable = asyncio.Event()

@@ -50,7 +50,7 @@ class Connection(FlowControl):
     """
 
     def __init__(self, pool: Owner, loop: asyncio.AbstractEventLoop, head_limit: int) -> None:
-        super().__init__()
+        super().__init__(to_upstream=True)
         self.born = loop.time()
         self.health = ConnectionHealth()
         self.idle_since = inf  # infinite until it has been in the pool

@@ -59,6 +59,9 @@ class Wire:
     def write(self, data):
         self.written += data
 
+    def get_extra_info(self, name, default=None):
+        return Mock(fileno=lambda: -1) if name == "socket" else default
+
     def __getattr__(self, _):
         return lambda *_: None
 
