@@ -13,7 +13,7 @@ def hosts(requests):
 
 @pytest.mark.parametrize(
     ("balance", "expected"),
-    [("round_robin", "bcabca"), ("failover", "aaaaaa"), ("least_requests", "bcaccc")],
+    [("round_robin", "abcabc"), ("failover", "aaaaaa"), ("least_requests", "abcccc")],
 )
 @virtually
 async def test_each_kind_of_balance(balance, expected):

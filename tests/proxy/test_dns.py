@@ -2,21 +2,36 @@
 
 import asyncio
 import socket
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
 
 from retry_proxy.http.transport import PoolSettings, Timeouts, UpstreamRequest
-from retry_proxy.net import dialer
+from retry_proxy.net import names
 from retry_proxy.net.dialer import Dialer
 from retry_proxy.net.url import parse_url
 from retry_proxy.upstream.pool import Pool
+from tests.support.process import free_port
 from tests.support.upstream import reply
+from tests.tools.peers.names import loopback
+
+
+@pytest.fixture
+def port():
+    return free_port()
+
+
+@pytest.fixture
+def upstream(upstream, port):
+    """Each is at a further address."""
+    hosts = map(loopback, count())
+    return lambda *script: upstream(*script, host=next(hosts), port=port)
 
 
 @pytest.fixture
 async def dns(monkeypatch):
-    """Every name leads to the loopback upstreams in `apps`, whatever port was asked for."""
+    """Every name leads to the upstreams in `apps`."""
     zone = SimpleNamespace(apps=[], asked=0, reachable=asyncio.Event())
     zone.reachable.set()
 
@@ -26,20 +41,20 @@ async def dns(monkeypatch):
         if not zone.apps:
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
         tcp = (socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, "")
-        return [(*tcp, ("127.0.0.1", app.port)) for app in zone.apps]
+        return [(*tcp, (parse_url(app.url).host, 0)) for app in zone.apps]
 
     monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", getaddrinfo)
-    monkeypatch.setattr(dialer, "FRESH_FOR", 600)
+    monkeypatch.setattr(names, "FRESH_FOR", 600)
     return zone
 
 
 @pytest.fixture
-async def pool():
+async def pool(port):
     shared, pools = Dialer(), []
 
     def make(max_age=0):
         settings = PoolSettings(30, 1, max_age, 65536, None)
-        pools.append(Pool(parse_url("http://app.test"), settings, shared))
+        pools.append(Pool(parse_url(f"http://app.test:{port}"), settings, shared))
         return pools[-1]
 
     yield make
@@ -86,8 +101,8 @@ async def test_every_address_is_tried(upstream, dns, pool):
 async def test_traffic_follows_a_name_though_its_old_address_stays_up(
     upstream, dns, pool, monkeypatch
 ):
-    monkeypatch.setattr(dialer, "FRESH_FOR", 0.1)
-    monkeypatch.setattr(dialer, "SLOW_LOOKUP", 20)
+    monkeypatch.setattr(names, "FRESH_FOR", 0.1)
+    monkeypatch.setattr(names, "SLOW_LOOKUP", 20)
     dns.apps, busy = [upstream(reply(200, b"old"))], pool(max_age=0.2)
     assert await get(busy) == "old"
     dns.apps = [upstream(reply(200, b"new"))]
@@ -115,7 +130,7 @@ async def test_an_unknown_name_is_a_connect_fault_until_it_appears(upstream, dns
 
 @pytest.mark.parametrize("outage", ["fails", "hangs"])
 async def test_known_addresses_outlast_the_resolver(upstream, dns, pool, monkeypatch, outage):
-    monkeypatch.setattr(dialer, "FRESH_FOR", 0)
+    monkeypatch.setattr(names, "FRESH_FOR", 0)
     dns.apps = [upstream()]
     assert await get(pool()) == "ok"
     dns.apps = []

@@ -139,8 +139,9 @@ async def test_the_promises_hold(seed):
     assert route.ended.total() == len(route.sent) == sum(each.attempts for each in requests)
     assert not any(route.waiting.values())
     for health in {endpoint.health for each in requests for endpoint in each.route.endpoints}:
-        held = (health.in_flight, health.probes_out, health.slow_start.in_flight, health.watchers)
-        assert held == (0, 0, 0, {})
+        assert (health.in_flight, health.watchers) == (0, {})
+        for each in health.replicas.values():
+            assert (each.in_flight, each.probes_out, each.slow_start.in_flight) == (0, 0, 0)
 
     # Every breaker closes again once its upstream is healthy.
     weather.calm = True

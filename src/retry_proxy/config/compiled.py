@@ -28,6 +28,8 @@ class Upstream:
     probe_path: str | None
     throttle: ThrottleSettings | None
     pool: PoolSettings
+    addresses: str  # auto, each or first
+    probe_every: float | None
 
     @property
     def urls(self) -> tuple[Url, ...]:

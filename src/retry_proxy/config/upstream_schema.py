@@ -25,6 +25,7 @@ from retry_proxy.config.references import (
 )
 from retry_proxy.config.section import Choice, Many, OffOr, Section, ValueType, Words, key, listed
 from retry_proxy.net.url import Url, parse_host, parse_proxy, parse_url
+from retry_proxy.protection.balancer import Balance
 from retry_proxy.store.client import StoreUrl
 
 DEFAULT_PORT = 6379
@@ -108,7 +109,7 @@ class EntrySection(Section):
 
     url: OneUrl = key(..., "The URL.")
     name: EntryName | None = key(None, "Tells entries apart; it follows a `#` in the `url` label.")
-    weight: v.Weight = key("1", "Its share of the attempts, relative to the others.")
+    weight: v.Weight = key("1", "Its share of the attempts, relative to the others; 0 for none.")
     request_headers: RequestHeadersSection = key({}, "Changes to requests for this entry alone.")
 
     @model_serializer(mode="wrap")
@@ -133,7 +134,10 @@ class UpstreamSection(Section):
     urls: Annotated[Many[Annotated[EntrySection, ONLY_URL]], BeforeValidator(split_urls)] = key(
         ..., "`http://`, `https://` or `unix:PATH`; each may end in a base path."
     )
-    balance: Choice[Literal["least_requests", "round_robin", "failover"]] = key(
+    addresses: Choice[Literal["auto", "each", "first"]] = key(
+        "auto", "Whether each address of a name is an endpoint. `auto`: unless they are public."
+    )
+    balance: Choice[Balance] = key(
         "least_requests",
         "Which URL gets an attempt. `failover` takes the first healthy one in order.",
     )
@@ -142,6 +146,9 @@ class UpstreamSection(Section):
     )
     probe_path: v.ProbePath | None = key(
         None, "The breaker's probes, in place of clients' requests: a GET, or gRPC's health check."
+    )
+    probe_every: v.TimeoutOrOff = key(
+        "off", "Probe healthy endpoints too; two failures take one out."
     )
     request_headers: RequestHeadersSection = key({}, "Changes to requests for this upstream.")
     tls: TlsSection = key({}, "For `https` URLs. Paths are relative to this file.")
@@ -171,6 +178,8 @@ class UpstreamSection(Section):
     def _consistent(self) -> Self:
         if self.balance == "failover" and any(each.weight > 1 for each in self.urls):
             raise ValueError("failover goes by order; remove the weights, or change balance")
+        if not any(each.weight for each in self.urls):
+            raise ValueError("with every weight 0, no URL takes requests; raise one")
         if self.tls.is_changed and all(each.url.scheme != "https" for each in self.urls):
             raise ValueError("tls is set, but no URL is https; change the URL, or remove tls")
         return self

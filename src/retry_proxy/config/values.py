@@ -264,7 +264,7 @@ Count = Annotated[int, _count]
 COUNT_OR_OFF = _count.or_word("off")
 CountOrOff = Annotated[int | None, COUNT_OR_OFF]
 Attempts = Annotated[int, whole(1, 100)]
-Weight = Annotated[int, whole(1, 1000)]
+Weight = Annotated[int, whole(0, 1000)]
 Failures = Annotated[int, whole(1, 1000)]
 
 Status = Annotated[int, whole(200, 599)]

@@ -23,6 +23,7 @@ class Url:
     port: int
     base: str  # empty, or a path without its last slash
     credentials: bytes = field(default=b"", repr=False)  # of an HTTP proxy, as a header's line
+    at: str = ""  # the one address of the host that is to be dialled, if any
     # How it is reached is no part of which upstream it is.
     proxy: "Url | None" = field(default=None, compare=False)
     hint: str = field(default="", compare=False)  # follows a failure to connect, in the log

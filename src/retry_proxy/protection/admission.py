@@ -33,7 +33,9 @@ class Admission:
     def __post_init__(self) -> None:
         if self.pauses is not None:
             self.live.pauses.add(self.pauses)
-        self.endpoints = endpoints = self.balancer.endpoints
+        self.endpoints = self.balancer.listed
+        self._usable = endpoints = self.balancer.endpoints
+        self._unknown = [each.health for each in endpoints]  # whose names may need a first look-up
         self._hold = Hold(self.clock, self.balancer)
         # The usual case: nothing to choose, and nothing to wait for but the breaker.
         self._only = None if endpoints[1:] or self.pauses or self.throttle else endpoints[0]
@@ -51,9 +53,13 @@ class Admission:
 
     def admit_now(self, permit: Permit) -> bool:
         """Fill the permit, if that takes no waiting."""
-        if (only := self._only) is not None and only.health.healthy:
-            permit.grant(only)
+        if (only := self._only) is not None and (replica := only.health.sole) is not None:
+            permit.grant(only, replica)
             return True
+        if self._unknown:
+            self._unknown = [each for each in self._unknown if each.unknown_name()]
+            if self._unknown:
+                return False
         now, throttle = self.clock.now(), self.throttle
         if throttle and not throttle.is_free(now):
             return False
@@ -73,6 +79,9 @@ class Admission:
     async def admit(self, permit: Permit) -> Abort | None:
         """Wait until the permit is filled, or return why it will not be."""
         state = permit.state
+        for health in self._unknown:
+            if name := health.unknown_name():
+                await name.wait()
         while True:
             now = self.clock.now()
             paused = self._pause_for(permit, now)
@@ -97,7 +106,7 @@ class Admission:
                 return refusal
             # A later wait may have outlasted the permission of an earlier one.
             if permit.is_granted:
-                has_url = permit.probe or permit.endpoint.health.healthy
+                has_url = permit.probe or permit.replica.healthy
             else:
                 has_url = self.balancer.choose(permit, self.clock.now())
             if has_url and not self._is_paused(permit.endpoint, state):
@@ -111,18 +120,18 @@ class Admission:
         """Where each URL has its own pause, this chooses the URL whose turn comes first."""
         pauses, state = self.pauses, permit.state
         if pauses is None or not pauses.by_url:
-            return pauses.find(state, self.endpoints[:1])[0] if pauses else None
+            return pauses.find(state, self._usable[:1])[0] if pauses else None
         permit.preferred = None
-        queues = dict(zip(self.endpoints, pauses.find(state, self.endpoints), strict=True))
+        queues = dict(zip(self._usable, pauses.find(state, self._usable), strict=True))
         permit.paused = [
             each for each in queues if queues[each].pause.until > now or state.wait_for(each, now)
         ]
         choices = self.balancer.healthy_for(state)
-        if not choices and len(permit.paused) < len(self.endpoints):
+        if not choices and len(permit.paused) < len(self._usable):
             return None  # it is for the breakers to hold
         turns = {
             each: max(now + state.wait_for(each, now), queues[each].next_turn(now))
-            for each in choices or self.endpoints
+            for each in choices or self._usable
         }
         first = min(turns.values())
         permit.preferred = self.balancer.pick([e for e in turns if turns[e] == first], state)

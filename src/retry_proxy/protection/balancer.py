@@ -1,6 +1,7 @@
-"""Chooses which of an upstream's URLs gets an attempt, and which of that URL's connections."""
+"""Chooses where an attempt goes: which URL, which of its replicas, and which connection."""
 
 from collections.abc import Callable, Iterable
+from itertools import islice
 from math import inf
 from typing import Generic, Literal, TypeVar
 
@@ -9,13 +10,15 @@ from retry_proxy.http.transport import ConnectionHealth
 from retry_proxy.protection.breaker import State
 from retry_proxy.protection.context import RequestContext
 from retry_proxy.protection.endpoint import Endpoint
+from retry_proxy.protection.health import FEW, Replica, quicker
+from retry_proxy.protection.latency import HUNG_AFTER, two_of, untried
 from retry_proxy.protection.permit import Permit
 
-# While another URL is healthy there is no hurry: a probe waits this long for a request that can
+# While another replica is healthy there is no hurry: a probe waits this long for a request that can
 # be repeated, and for the response to the probe before it.
 PROBE_OVERDUE = 10.0
 
-Balance = Literal["least_requests", "round_robin", "failover"]
+Balance = Literal["least_requests", "least_latency", "round_robin", "failover"]
 
 # If every server is sick or overloaded, new connections only add to the load. So in each PERIOD a
 # pool may open no more for this than it has, plus FLOOR.
@@ -26,14 +29,13 @@ C = TypeVar("C")
 
 
 class LoadBalancer:
-    """Chooses among the endpoints that the gates would admit."""
+    """Chooses a URL that the gates would admit, and then one of its replicas."""
 
-    def __init__(self, endpoints: tuple[Endpoint, ...], balance: Balance) -> None:
-        self.endpoints = endpoints
-        self.balance = balance
-        self._turn = 0
-        # With weights, each choice moves a URL's next turn back by the inverse of its weight.
-        self._due = dict.fromkeys(endpoints, 0.0) if len({e.weight for e in endpoints}) > 1 else {}
+    def __init__(self, listed: tuple[Endpoint, ...], balance: Balance) -> None:
+        self.listed, self.balance = listed, balance
+        self.endpoints = tuple(each for each in listed if each.weight)
+        # Each choice moves a URL's next turn back by the inverse of its weight.
+        self._due = dict.fromkeys(self.endpoints, 0.0)
         self._latest_due = 0.0
 
     def healthy_for(self, state: RequestContext) -> list[Endpoint]:
@@ -46,57 +48,64 @@ class LoadBalancer:
     def refusal(self, now: float) -> BreakerOpen:
         """What a request is told when every breaker is open."""
         healths = [each.health for each in self.endpoints]
-        breakers = [each.breaker for each in healths if each.breaker and not each.forced]
+        sick = [
+            each for health in healths if not health.forced for each in islice(health.sick, FEW)
+        ]
+        breakers = [each.breaker for each in sick if each.breaker]
         next_probe = min((breaker.probe_due for breaker in breakers), default=now)
         unreachable = bool(breakers) and all(breaker.unreachable for breaker in breakers)
         return BreakerOpen(next_probe - now, unreachable, healths[0].trouble())
 
     def choose(self, permit: Permit, now: float) -> bool:
-        """Grant the permit a URL, if one is healthy."""
-        state = permit.state
+        """Grant the permit a replica, if one is healthy."""
+        state, preferred = permit.state, permit.preferred
         healthy = self.healthy_for(state)
         if not healthy:
             return False
-        if len(healthy) < len(self.endpoints) and self.grant_probe(permit, now):
+        if self.grant_probe(permit, now):
             return True
-        preferred = permit.preferred
-        permit.grant(preferred if preferred and preferred in healthy else self.pick(healthy, state))
+        endpoint = preferred if preferred and preferred in healthy else self.pick(healthy, state)
+        replica = endpoint.health.pick(state.sent_to)
+        if now >= replica.latency.hung_at and _takes_out(replica, healthy, now):
+            return False
+        permit.grant(endpoint, replica)
         return True
 
     def pick(self, endpoints: list[Endpoint], state: RequestContext) -> Endpoint:
-        """A retry prefers one that it has not tried."""
-        untried = [each for each in endpoints if each not in state.tried]
-        others = untried or [each for each in endpoints if each is not state.tried[-1]]
-        endpoints = others or endpoints
-        if self.balance == "failover":
+        endpoints = untried(endpoints, state.tried)
+        if self.balance == "failover" or len(self.endpoints) == 1:
             return endpoints[0]
-        if self._due:
-            return self._next_by_weight(endpoints)
-        self._turn += not state.attempts_here
-        start = self._turn % len(endpoints)
-        if self.balance == "round_robin":
-            return endpoints[start]
-        return min(endpoints[start:] + endpoints[:start], key=lambda each: each.health.in_flight)
-
-    def _next_by_weight(self, endpoints: list[Endpoint]) -> Endpoint:
+        if self.balance == "least_latency":
+            pair = two_of(endpoints, state.clock.draw)
+            replicas = [each.health.pick(state.sent_to) for each in pair]
+            return pair[replicas.index(quicker(*replicas))]
         due, by_load = self._due, self.balance == "least_requests"
         for each in endpoints:  # one that was passed over has saved up no turns
             due[each] = max(due[each], self._latest_due)
-        best = min(endpoints, key=lambda e: (by_load * e.health.in_flight / e.weight, due[e]))
-        self._latest_due = min(due[each] for each in endpoints)
-        due[best] += 1 / best.weight
+        best = min(endpoints, key=lambda each: (by_load * each.health.in_flight, due[each]))
+        if not state.attempts_here:  # or a sick URL would get every first attempt
+            self._latest_due = min(due[each] for each in endpoints)
+            due[best] += 1 / best.weight
         return best
 
     def grant_probe(self, permit: Permit, now: float) -> bool:
-        """Send a first attempt to a URL that is not healthy, if it is time to try that."""
+        """Send a first attempt to a replica that is not healthy, if it is time to try that."""
         for endpoint in () if permit.state.attempts_here else self.endpoints:
-            if (breaker := endpoint.health.wanting_probe()) and endpoint not in permit.paused:
-                harmless = permit.state.repeatable and not endpoint.health.probes_out
+            health = endpoint.health
+            is_wanted = health.sick and endpoint not in permit.paused
+            for replica, breaker in health.wanting_probes() if is_wanted else ():
+                harmless = permit.state.repeatable and not replica.probes_out
                 if now >= breaker.probe_due + (0 if harmless else PROBE_OVERDUE):
-                    breaker.probing(now)
-                    permit.grant(endpoint, probe=True)
+                    breaker.probing(now, len(health.sick), unhurried=True)
+                    permit.grant(endpoint, replica, probe=True)
                     return True
         return False
+
+
+def _takes_out(hung: Replica, healthy: list[Endpoint], now: float) -> bool:
+    """Only if another can take over. When all are silent, the requests may be slow by nature."""
+    others = (each for endpoint in healthy for each in endpoint.health.healthy[:FEW])
+    return any(each.latency.hung_at > now + HUNG_AFTER / 2 for each in others) and hung.take_out()
 
 
 class Outliers(Generic[C]):

@@ -1,4 +1,4 @@
-"""The circuit breaker of one URL of one route.
+"""The circuit breaker of one replica of one route.
 
 Between closed and open stands `holding`: the upstream may only be restarting, so requests wait
 instead of failing. The methods turn what attempts report into events; TRANSITIONS says what each
@@ -16,6 +16,7 @@ TRIAL = 10  # after a ratio has tripped it, so many of the latest attempts must 
 
 PROBE_INTERVAL = 0.1  # while holding
 CONNECT_PROBE_INTERVAL = 1.0  # at the longest: a bare connection costs the upstream nothing
+SHARED_INTERVAL = 10.0  # at the longest, where a URL's sick replicas share its probes
 DISTINCT_REQUESTS = 5  # so that one bad request and its retries cannot trip the breaker
 # For GRACE_PERIOD after closing, a trip also needs SILENCE without a good response. Classes cannot
 # tell apart requests that fail for their ids or bodies, and those would keep holding the others.
@@ -121,7 +122,7 @@ class Breaker:
         self._newest_good = 0
         self._succeeded_at = NEVER
         self._failed: OrderedDict[int, int | None] = OrderedDict()  # attempt: its request
-        self._hold_ends = NEVER
+        self._tripped_at = self._hold_ends = NEVER
         self._grace_ends = NEVER
 
     def configure(self, settings: BreakerSettings) -> None:
@@ -139,7 +140,7 @@ class Breaker:
             ratios.add(failed, self.is_slow(took), now)
             if self.state is State.CLOSED and ratios.are_exceeded(now):
                 self.on_trial = True
-                self._trip(now, connect=False)
+                self.trip(now, connect=False)
 
     def number(self) -> int:
         self._sent += 1
@@ -177,7 +178,7 @@ class Breaker:
             return  # old news: something sent later has been answered well
         run = self._ends_a_run(attempt)
         if (connect and run) or ((connect or run) and not self._extends_grace(now)):
-            self._trip(now, connect)
+            self.trip(now, connect)
 
     def remember(self, attempt: int, request: int | None) -> None:
         """With no request, the attempt had no verdict: it neither joins a run nor breaks one."""
@@ -185,11 +186,18 @@ class Breaker:
         if len(self._failed) > REMEMBERED:
             self._failed.popitem(last=False)
 
-    def probing(self, now: float) -> None:
-        """Probes go by the clock, whatever became of the last, so none can wedge the breaker."""
+    def probing(self, now: float, sick: int = 1, unhurried: bool = False) -> None:
+        """Probes go by the clock, whatever became of the last, so none can wedge the breaker.
+
+        If nobody is held, they need not hurry, and the interval grows to `open_for`.
+        """
         interval = self.settings.open_for if self.state is State.OPEN else PROBE_INTERVAL
         if self.unreachable:
             interval = min(interval, CONNECT_PROBE_INTERVAL)
+        elif unhurried:
+            interval = max(interval, min(2 * (now - self._tripped_at), self.settings.open_for))
+        if sick > 1:
+            interval = max(interval, min(sick * PROBE_INTERVAL, SHARED_INTERVAL))
         self.probe_due = now + interval
 
     def review(self, now: float) -> None:
@@ -200,8 +208,13 @@ class Breaker:
             self._forgets_at = now + self.settings.open_for
             self.failing.forget_oldest()
 
-    def _trip(self, now: float, connect: bool) -> None:
-        self.unreachable = connect
+    def hung(self, now: float) -> None:
+        """Trip, but let a late answer to any attempt close it again."""
+        self.trip(now, connect=False)
+        self._epoch = 0
+
+    def trip(self, now: float, connect: bool) -> None:
+        self.unreachable, self._tripped_at = connect, now
         self._hold_ends = now + self.settings.hold
         self._apply(Event.TRIPPED if self.settings.hold else Event.HOLD_SPENT, now)
 

@@ -7,6 +7,7 @@ from retry_proxy.http.messages import Request
 from retry_proxy.net.timer import Clock
 from retry_proxy.protection.endpoint import Endpoint
 from retry_proxy.protection.events import Events
+from retry_proxy.protection.health import Replica
 from retry_proxy.protection.request_class import RequestClass
 
 
@@ -24,6 +25,7 @@ class RequestContext(Protocol):
     # These start anew if the request moves to another upstream.
     attempts_elsewhere: int = 0
     tried: tuple[Endpoint, ...] = ()  # where attempts failed or were slow
+    sent_to: tuple[Replica, ...] = ()  # noted only where there is a choice
     vetoed_by: tuple[Endpoint, ...] = ()
     waits: tuple[tuple[Endpoint, float], ...] = ()  # who said Retry-After, and until when
 

@@ -31,14 +31,12 @@ class Entry:
 
 
 class Endpoint:
-    """An entry, joined to its transport and its health."""
+    """An entry, joined to its replicas. It addresses requests to them."""
 
-    def __init__(
-        self, entry: Entry, transport: Transport, health: Health, siblings: Sequence[Entry] = ()
-    ) -> None:
+    def __init__(self, entry: Entry, health: Health, siblings: Sequence[Entry] = ()) -> None:
         self.url, self.forwarding = entry.url, entry.forwarding
         self.weight, self.own_headers = entry.weight, entry.own_headers
-        self.transport, self.health, self._siblings = transport, health, siblings
+        self.health, self._siblings = health, siblings
         self._host = entry.forwarding.fixed_host(entry.url)
 
     def upstream_sees(self, name: bytes) -> bool:
@@ -69,10 +67,12 @@ class Endpoint:
         host = self._host or request.host or self.url.authority
         return self.forwarding.rewriter(request, self.url, host)
 
-    async def probe(self, path: str | None, clock: Clock, timeouts: Timeouts) -> Outcome | None:
+    async def probe(
+        self, path: str | None, clock: Clock, timeouts: Timeouts, transport: Transport
+    ) -> Outcome | None:
         """Ask for the probe path. Without one only connect, and return None if that worked."""
         if path is None:
-            failure = await self.transport.connect(clock.now() + timeouts.connect)
+            failure = await transport.connect(clock.now() + timeouts.connect)
             # A bad certificate is for requests to report; the upstream is there.
             return failure if failure and failure.fault is Fault.CONNECT else None
         deadline = clock.now() + min(timeouts.attempt, timeouts.total, LONGEST_PROBE)
@@ -81,9 +81,9 @@ class Endpoint:
         probe.fresh = True  # behind a shared address, a new connection may lead to another server
         try:
             if path == grpc.HEALTH_CHECK:
-                outcome = await grpc.check_health(self.transport, probe)
+                outcome = await grpc.check_health(transport, probe)
             else:
-                outcome = await self.transport.send(probe)
+                outcome = await transport.send(probe)
         except asyncio.CancelledError:
             probe.abandon()
             raise

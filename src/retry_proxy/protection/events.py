@@ -27,6 +27,9 @@ class Events:
     def breaker_changed(self, url: str, state: State, error: str | None) -> None:
         pass
 
+    def address_changed(self, url: str, address: str, state: State, error: str | None) -> None:
+        """The breaker of one of a URL's several addresses."""
+
     def count(self, counter: str, label: str) -> None:
         """For a layer's own metric."""
 

@@ -1,186 +1,317 @@
-"""What a route knows of one URL: its breaker and its load. It also sends the active probes."""
+"""What a route knows of one URL, and of each replica behind it. It outlives reloads."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from math import inf
 
-from retry_proxy.http.outcome import Abort, Fault, Outcome
+from retry_proxy.http.outcome import Abort, Failure, Fault, Outcome
+from retry_proxy.http.transport import Transport
+from retry_proxy.net.names import FRESH_FOR, Name
 from retry_proxy.net.tasks import spawn
 from retry_proxy.net.timer import Clock, Timer
 from retry_proxy.protection.breaker import Breaker, BreakerSettings, State
 from retry_proxy.protection.events import Events
+from retry_proxy.protection.latency import (
+    HUNG_AFTER,
+    HUNG_REQUESTS,
+    TOLERANCE,
+    Latency,
+    two_of,
+    untried,
+)
+from retry_proxy.protection.slow_start import SlowStart
 
-# Of slow start. A response is slow beyond SLOW_FACTOR times the usual latency, plus SLOW_MARGIN.
-FLOOR = 4  # the smallest window
-SLOW_FACTOR = 1.5
-SLOW_MARGIN = 0.02
-SMOOTHING = 0.05
-DOUBLES_AFTER = 0.1  # of silence
-EVIDENCE_LASTS = 1.0
-
-# An active probe is nobody's request. It returns None if it only connected, and that worked.
-Probe = Callable[[], Awaitable[Outcome | None]]
-
+BY_NAME = ""  # the address of a replica that is whatever the URL's host leads to
+FAILED_PROBES = 2  # in a row, of those by `probe_every`
+MOST_SLOW = 256
+FEW = 4  # the most replicas that one request looks through
 FORCED_OPEN = "an operator has forced the breaker open"
+_HUNG = Failure(Fault.TIMEOUT, f"{HUNG_REQUESTS} requests had no response in {HUNG_AFTER:g} s")
 
 
-class SlowStart:
-    """Limits how fast held requests follow once a breaker closes.
+@dataclass(frozen=True, slots=True)
+class HealthSettings:
+    """What the latest file says of a URL."""
 
-    Let go all at once, a backlog knocks over an upstream that has only just come back. So only a
-    window of it is unanswered at a time. A fault, or responses that grow slower, shrink the
-    window. Silence does not, since requests may be slow by nature: the window then grows.
-    """
-
-    def __init__(self) -> None:
-        self.window = FLOOR
-        self.in_flight = 0
-        self.doubles_at = inf  # unless something is answered before
-        self._usual = inf  # the latency of good responses when nobody is held
-        self._baseline = inf  # what responses are compared with during the release
-        self._was_slow = False
-
-    def restart(self, now: float, timed_out: bool) -> None:
-        """An upstream that `timed_out` is known to struggle, until it is as quick as it was."""
-        self.window, self._was_slow = FLOOR, timed_out
-        self._baseline = self._usual if timed_out else inf
-        self.doubles_at = now + (EVIDENCE_LASTS if timed_out else DOUBLES_AFTER)
-
-    def has_room(self, now: float) -> bool:
-        if self.in_flight >= self.window and now >= self.doubles_at:
-            self.window, self.doubles_at = 2 * self.window, now + DOUBLES_AFTER
-        return self.in_flight < self.window
-
-    def learn(self, latency: float) -> None:
-        usual = self._usual
-        self._usual = latency if usual == inf else usual + (latency - usual) * SMOOTHING
-
-    def good(self, latency: float, now: float) -> None:
-        # With the window at its floor, the backlog cannot be what makes the upstream slow.
-        if self._baseline == inf or (self.window == FLOOR and not self._was_slow):
-            self._baseline = latency
-        if latency <= self._baseline * SLOW_FACTOR + SLOW_MARGIN:
-            self.window, self.doubles_at = self.window + 1, now + DOUBLES_AFTER
-        else:
-            self.bad(now)
-
-    def bad(self, now: float) -> None:
-        self.window, self.doubles_at = max(FLOOR, self.window - 1), now + EVIDENCE_LASTS
+    breaker: BreakerSettings | None
+    # An active probe is nobody's request. It returns None if it only connected, and that worked.
+    probe: Callable[[Transport], Awaitable[Outcome | None]]
+    has_probe_path: bool
+    probe_every: float | None
+    has_siblings: bool  # whether the upstream has other URLs
+    name: Name | None  # if its addresses are to be replicas
+    even_if_public: bool
+    transport_to: Callable[[str], Transport]  # by address
+    drain: Callable[[str], None]
 
 
 class Health:
-    """One URL's breaker and load. It outlives reloads, so older requests may be waiting on it."""
+    """One URL's replicas: one for each address of its name, or else a single one."""
 
     # Set by `configure`.
     label: str
-    _probe: Probe
-    _has_probe_path: bool
+    settings: HealthSettings
 
     def __init__(self, clock: Clock, events: Events) -> None:
-        self.state = State.CLOSED
-        self.since = clock.now()
-        self.forced: State | None = None  # by an operator. The breaker goes on judging, unheard.
+        self.clock, self.events = clock, events
+        self.replicas: dict[str, Replica] = {}  # by address
+        self.healthy: list[Replica] = []
+        self.sick: deque[Replica] = deque()
+        self.states: Counter[State] = Counter()
+        self.sole: Replica | None = None  # if there is one replica, and it is healthy
+        self.is_alone = True  # whether the upstream has no other replica, at any URL
+        self.state, self.since = State.CLOSED, clock.now()  # the best of the replicas' states
+        self.forced: State | None = None  # by an operator. The breakers go on judging, unheard.
+        self.in_flight = 0
+        self.slow: dict[int, None] = {}  # operations whose latest response took long
+        self.watchers: dict[Callable[[], None], None] = {}  # of queues that wait for this URL
+        self.retired = False
+        self._name: Name | None = None  # which is followed from the first request on
+
+    @property
+    def breaker(self) -> BreakerSettings | None:
+        return self.settings.breaker
+
+    def configure(self, label: str, settings: HealthSettings) -> None:
+        self.label, self.settings = label, settings
+        self._follow(settings.name if self._name or settings.probe_every else None)
+
+    def unknown_name(self) -> Name | None:
+        """The name, if a request should wait for its first look-up."""
+        if self._name is not self.settings.name and not self.retired:
+            self._follow(self.settings.name)
+        return None if self._name is None or self._name.is_known else self._name
+
+    def force(self, state: State | None) -> None:
+        if state is not self.forced:
+            self.forced = state
+            self._update()
+
+    def close(self) -> None:
+        """From now on, probe only for requests that are still waiting."""
+        self.retired = True
+        if self._name is not None:
+            self._name.watchers.pop(self._update, None)
+        for replica in () if self.watchers else self.replicas.values():
+            replica.cancel_probes()
+
+    def watch(self, on_change: Callable[[], None]) -> None:
+        self.watchers[on_change] = None
+        for replica in self.sick if self.retired else ():
+            replica.schedule_probe()
+
+    def tell_watchers(self) -> None:
+        for on_change in list(self.watchers):
+            on_change()
+
+    def pick(self, tried: Sequence["Replica"]) -> "Replica":
+        """The better of two healthy ones. The work does not grow with their number."""
+        choices, draw = self.healthy, self.clock.draw
+        if len(choices) == 1:
+            return choices[0]
+        if tried:
+            start, enough = int(draw() * len(choices)), min(len(choices), len(tried) + 2)
+            choices = untried([choices[start - index] for index in range(enough)], tried)
+        return quicker(*two_of(choices, draw))
+
+    def note_slow(self, operation: int, is_slow: bool) -> None:
+        self.slow.pop(operation, None)
+        if is_slow:
+            self.slow[operation] = None
+        if len(self.slow) > MOST_SLOW:
+            del self.slow[next(iter(self.slow))]
+
+    def wanting_probes(self) -> list[tuple["Replica", Breaker]]:
+        """Of a few sick replicas, taken in turn, those that need a client's request."""
+        self.sick.rotate(FEW)
+        few = (self.sick[index] for index in range(min(FEW, len(self.sick))))
+        return [(each, breaker) for each in few if (breaker := each.wanting_probe())]
+
+    def trouble(self) -> str | None:
+        """Why the URL is not healthy."""
+        return None if self.healthy else self.sick[0].trouble()
+
+    def recount(self) -> None:
+        """After a replica has changed its state, or come or gone."""
+        replicas = self.replicas.values()
+        self.healthy = [each for each in replicas if each.healthy]
+        self.sick = deque(each for each in replicas if not each.healthy)
+        self.states = Counter(each.state for each in replicas)
+        is_settled = len(replicas) == 1 and self._name is self.settings.name
+        self.sole = (
+            self.healthy[0] if is_settled and self.healthy and not self.unknown_name() else None
+        )
+        self.is_alone = len(replicas) == 1 and not self.settings.has_siblings
+        if (state := next(each for each in State if self.states[each])) is not self.state:
+            self.state, self.since = state, self.clock.now()
+            self.events.breaker_changed(self.label, state, self.trouble())
+
+    def _follow(self, name: Name | None) -> None:
+        if self._name is not None:
+            self._name.watchers.pop(self._update, None)
+        self._name = name
+        if name is not None:
+            name.watchers[self._update] = None
+            name.refresh(FRESH_FOR)
+        self._update()
+
+    def _update(self) -> None:
+        """An address that stays keeps its replica. One that has gone is drained."""
+        name, settings, before = self._name, self.settings, self.replicas
+        addresses: Sequence[str] = ()
+        if name is not None and (settings.even_if_public or not name.is_public()):
+            addresses = name.replicas
+        self.replicas = {
+            each: before.get(each) or Replica(self, each) for each in addresses or [BY_NAME]
+        }
+        for gone in before.keys() - self.replicas.keys():
+            before[gone].healthy = False
+            before[gone].cancel_probes()
+            settings.drain(gone)
+        for replica in self.replicas.values():
+            replica.configure(settings)
+        self.recount()
+        self.tell_watchers()
+
+
+class Replica:
+    """One address, with its pool, its breaker and its load. It also sends the active probes."""
+
+    transport: Transport  # set by `configure`
+
+    def __init__(self, health: Health, address: str) -> None:
+        self.address = address
+        self.state, self.since = State.CLOSED, health.clock.now()
         self.healthy = True  # whether the breaker is closed, or off
         self.breaker: Breaker | None = None
         self.error: str | None = None  # the latest fault that the breaker heard of, in words
         self.timed_out = False  # whether that fault was a timeout
         self.sample_at = -inf  # when the class of a good response is next worth noting
-        self.slow_start = SlowStart()
+        self.slow_start, self.latency = SlowStart(), Latency()
+        self.slow_start.restart(self.since, timed_out=False)  # a backlog may be waiting for it
         self.in_flight = 0
         self.probes_out = 0  # clients' requests sent as probes, and not yet answered
-        self.watchers: dict[Callable[[], None], None] = {}  # of queues that wait for this URL
-        self._clock = clock
-        self._events = events
-        self._retired = False
-        self._timer = Timer(clock.loop, self._probe_if_due)
+        self._health, self._clock = health, health.clock
+        self._timer = Timer(health.clock.loop, self._probe_if_due)
         self._probes: set[asyncio.Task[None]] = set()
+        self._probed, self._failed_probes = -inf, 0  # by `probe_every`
 
-    def configure(
-        self, label: str, settings: BreakerSettings | None, probe: Probe, has_probe_path: bool
-    ) -> None:
-        self.label, self._probe, self._has_probe_path = label, probe, has_probe_path
-        if settings is None:
+    def configure(self, settings: HealthSettings) -> None:
+        self.transport = settings.transport_to(self.address)
+        if settings.breaker is None:
             self.breaker = None
-        elif self.breaker is None:
-            self.breaker = Breaker(settings)
         else:
-            self.breaker.configure(settings)
-        self.sync()
-
-    def force(self, state: State | None) -> None:
-        if state is not self.forced:
-            self.forced = state
-            self.sync()
-
-    def close(self) -> None:
-        """From now on, probe only for requests that are still waiting."""
-        self._retired = True
-        if not self.watchers:
-            for probe in self._probes:
-                probe.cancel()
-
-    def watch(self, on_change: Callable[[], None]) -> None:
-        self.watchers[on_change] = None
-        self._schedule_probe()
+            self.breaker = self.breaker or Breaker(settings.breaker)
+            self.breaker.configure(settings.breaker)
+        self._has_changed()
+        self.schedule_probe()
 
     def wanting_probe(self) -> Breaker | None:
         """The breaker, if it is not closed and needs a client's request to find out more."""
-        breaker = self.breaker
-        if self.healthy or self.forced or breaker is None:
+        breaker, health = self.breaker, self._health
+        if self.healthy or health.forced or breaker is None:
             return None
-        return None if self._has_probe_path or breaker.unreachable else breaker
+        return None if health.settings.has_probe_path or breaker.unreachable else breaker
 
     def note_fault(self, outcome: Outcome) -> None:
         self.error, self.timed_out = outcome.describe(), outcome.fault is Fault.TIMEOUT
 
+    def take_out(self) -> bool:
+        """Because it hangs. Returns whether there is a breaker to do that."""
+        if self.breaker is not None and not self._health.forced:
+            self.note_fault(_HUNG)
+            self.breaker.hung(self._clock.now())
+            self.sync()
+        return not self.healthy
+
     def trouble(self) -> str | None:
-        """Why the URL is not healthy."""
-        return None if self.healthy else FORCED_OPEN if self.forced else self.error
+        """Why it is not healthy."""
+        return None if self.healthy else FORCED_OPEN if self._health.forced else self.error
 
     def sync(self) -> None:
         """Act on whatever the breaker has concluded."""
         self.note_state()
-        self._schedule_probe()
-        for on_change in list(self.watchers):
-            on_change()
+        self.schedule_probe()
+        self._health.tell_watchers()
 
     def note_state(self) -> None:
-        state = self.forced or (State.CLOSED if self.breaker is None else self.breaker.state)
-        if state is not self.state:
-            self.state, self.healthy, self.since = state, state is State.CLOSED, self._clock.now()
-            self.slow_start.restart(self.since, self.timed_out)
-            self._events.breaker_changed(self.label, state, self.trouble())
+        if self._has_changed():
+            self._health.recount()
 
-    def _probing_actively(self) -> Breaker | None:
-        is_unwanted = self._retired and not self.watchers
-        if self.healthy or self.forced or is_unwanted or self.wanting_probe():
-            return None
-        return self.breaker
+    def schedule_probe(self) -> None:
+        self._timer.set(self._next_probe())
 
-    def _schedule_probe(self) -> None:
-        if (breaker := self._probing_actively()) is not None:
-            self._timer.set(breaker.probe_due)
+    def cancel_probes(self) -> None:
+        for probe in self._probes:
+            probe.cancel()
+
+    def _has_changed(self) -> bool:
+        health = self._health
+        state = health.forced or (State.CLOSED if self.breaker is None else self.breaker.state)
+        if state is self.state or health.replicas.get(self.address) is not self:
+            return False
+        self.state, self.healthy, self.since = state, state is State.CLOSED, self._clock.now()
+        self.slow_start.restart(self.since, self.timed_out)
+        if self.healthy:
+            self.latency, self._failed_probes = Latency(), 0
+        if len(health.replicas) > 1 and not health.forced:
+            health.events.address_changed(health.label, self.address, state, self.trouble())
+        return True
+
+    def _next_probe(self) -> float:
+        health = self._health
+        is_gone = health.replicas.get(self.address) is not self
+        if (
+            self.breaker is None
+            or health.forced
+            or is_gone
+            or (health.retired and not health.watchers)
+        ):
+            return inf
+        if not self.healthy and not self.wanting_probe():
+            return self.breaker.probe_due
+        every = health.settings.probe_every
+        return self._probed + every if every and self.healthy else inf
 
     def _probe_if_due(self) -> None:
-        if (breaker := self._probing_actively()) is not None:
-            breaker.probing(self._clock.now())
-            spawn(self._probes, self._run_probe(breaker))
-            self._schedule_probe()
+        if self.breaker is not None and self._next_probe() != inf:
+            self._probed = self._clock.now()
+            self.breaker.probing(self._probed, len(self._health.sick))
+            spawn(self._probes, self._run_probe(self.breaker))
+            self.schedule_probe()
 
     async def _run_probe(self, breaker: Breaker) -> None:
-        number, sent = breaker.number(), self._clock.now()
+        number, sent, was_healthy = breaker.number(), self._clock.now(), self.healthy
         try:
-            outcome = await self._probe()
+            outcome = await self._health.settings.probe(self.transport)
         except Abort:
             return
         now = self._clock.now()
-        if outcome is None:
-            breaker.connected(number, now)
-        elif 0 < outcome.status < 500 and not breaker.is_slow(now - sent):
-            breaker.count(number, False, now - sent, now)
-            breaker.good(number, now)
-        else:
-            breaker.count(number, True, now - sent, now)
+        passed = outcome is None or (0 < outcome.status < 500 and not breaker.is_slow(now - sent))
+        connect = outcome is not None and outcome.fault is Fault.CONNECT
+        if outcome is not None and not passed:
             self.note_fault(outcome)
-            breaker.failed(number, number, sent, now, outcome.fault is Fault.CONNECT)
+        if was_healthy:  # it must neither join a run of clients' failures, nor break one
+            breaker.remember(number, None)
+            self._failed_probes = 0 if passed else self._failed_probes + 1
+            if self._failed_probes >= FAILED_PROBES and breaker.state is State.CLOSED:
+                breaker.trip(now, connect)
+        elif outcome is None:
+            breaker.connected(number, now)
+        else:
+            breaker.count(number, not passed, now - sent, now)
+            if passed:
+                breaker.good(number, now)
+            else:
+                breaker.failed(number, number, sent, now, connect)
         self.sync()
+
+
+def quicker(first: Replica, second: Replica) -> Replica:
+    if second.latency.cost(second.in_flight) * TOLERANCE < first.latency.cost(first.in_flight):
+        first.latency.passed_over()
+        return second
+    second.latency.passed_over()
+    return first

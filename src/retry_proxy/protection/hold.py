@@ -6,8 +6,9 @@ from math import inf
 from retry_proxy.http.outcome import Abort, Cause
 from retry_proxy.net.timer import CLOCK_SLACK, Clock
 from retry_proxy.protection.balancer import LoadBalancer
-from retry_proxy.protection.breaker import PROBE_INTERVAL
+from retry_proxy.protection.breaker import PROBE_INTERVAL, Breaker
 from retry_proxy.protection.endpoint import Endpoint
+from retry_proxy.protection.health import Replica
 from retry_proxy.protection.permit import Permit
 from retry_proxy.protection.request_class import RequestClass, target_of
 from retry_proxy.protection.wait_queue import WaitQueue
@@ -57,16 +58,15 @@ class Hold(WaitQueue):
         """May return without granting a URL; the request must then be admitted again."""
         now, state = self._clock.now(), permit.state
         permit.held = True
-        for endpoint in self._endpoints:
-            health = endpoint.health
-            if (breaker := health.wanting_probe()) and endpoint not in permit.paused:
+        for endpoint, replica, breaker in self._wanting_probes():
+            if endpoint not in permit.paused:
                 breaker.review(now)
-                health.note_state()
+                replica.note_state()
                 if not breaker.failing.is_suspect(state.request_class):
-                    return await self._try_class(permit, endpoint, now)
+                    return await self._try_class(permit, endpoint, replica, now)
                 target = target_of(state.request, state.request_class)
                 if breaker.failing.makes_exception(target, now, breaker.settings.open_for):
-                    permit.grant(endpoint, probe=True)
+                    permit.grant(endpoint, replica, probe=True)
                     return None
         for endpoint in self._endpoints:
             endpoint.health.watch(self._serve)
@@ -75,19 +75,21 @@ class Hold(WaitQueue):
             self._repeatable.add(state.request_class, permit)
         return await self.wait(permit)
 
-    async def _try_class(self, permit: Permit, endpoint: Endpoint, now: float) -> Abort | None:
+    async def _try_class(
+        self, permit: Permit, endpoint: Endpoint, replica: Replica, now: float
+    ) -> Abort | None:
         """This class has not failed, so its first request goes at once, as a probe.
 
         The others wait a moment to see whether that fails. If it has not by then, they go too:
         it may be slow by nature.
         """
-        state, breaker = permit.state, endpoint.health.breaker
+        state, breaker = permit.state, replica.breaker
         assert breaker is not None
         began = breaker.failing.begin_trial(state.request_class, now)
         left = 0.0 if began is None else began + PROBE_INTERVAL - now
         if CLOCK_SLACK < left < (state.effective_deadline() - now) / 2:
             return await permit.live.sleep(left, state, Cause.HOLD)
-        permit.grant(endpoint, probe=True)
+        permit.grant(endpoint, replica, probe=True)
         return None
 
     def wake(self, permit: Permit, refusal: Abort | None = None) -> None:
@@ -102,30 +104,31 @@ class Hold(WaitQueue):
 
     def _serve(self) -> None:
         now = self._clock.now()
-        healthy = [each for each in self._endpoints if each.health.healthy]
+        healthy = [(url, each) for url in self._endpoints for each in url.health.healthy]
         next_turn = self._release(healthy, now) if healthy else self._send_probes(now)
         if self._balancer.all_open():
             while self.waiting:
                 self.wake(self.oldest(), self._balancer.refusal(now))
         self._next_turn.set(next_turn if self.waiting else inf)
 
-    def _release(self, healthy: list[Endpoint], now: float) -> float:
-        for endpoint in healthy:
-            while self._everyone and endpoint.health.slow_start.has_room(now):
+    def _release(self, healthy: list[tuple[Endpoint, Replica]], now: float) -> float:
+        for endpoint, replica in healthy:
+            while self._everyone and replica.slow_start.has_room(now):
                 permit = self._everyone.next()
-                permit.grant(endpoint, in_slow_start=True)
+                permit.grant(endpoint, replica, in_slow_start=True)
                 self.wake(permit)
-        return min(endpoint.health.slow_start.doubles_at for endpoint in healthy)
+        return min(replica.slow_start.doubles_at for _, replica in healthy)
 
     def _send_probes(self, now: float) -> float:
         next_due = inf
-        for endpoint in self._endpoints:
-            if not self._everyone or (breaker := endpoint.health.wanting_probe()) is None:
-                continue
-            if breaker.probe_due <= now:
-                breaker.probing(now)
+        for endpoint, replica, breaker in self._wanting_probes():
+            if self._everyone and breaker.probe_due <= now:
+                breaker.probing(now, len(endpoint.health.sick))
                 permit = (self._repeatable or self._everyone).next()
-                permit.grant(endpoint, probe=True)
+                permit.grant(endpoint, replica, probe=True)
                 self.wake(permit)
             next_due = min(next_due, breaker.probe_due)
         return next_due
+
+    def _wanting_probes(self) -> list[tuple[Endpoint, Replica, Breaker]]:
+        return [(url, *each) for url in self._endpoints for each in url.health.wanting_probes()]

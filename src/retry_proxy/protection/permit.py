@@ -1,16 +1,21 @@
 """One attempt's dealings with the budget, the breaker and the throttle."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 
 from retry_proxy.http.outcome import Failure, Fault, Kind, Outcome
+from retry_proxy.http.transport import UpstreamRequest
 from retry_proxy.protection.breaker import Breaker, State
 from retry_proxy.protection.budget import Budget, Headroom, Ledger
 from retry_proxy.protection.context import RequestContext
 from retry_proxy.protection.endpoint import Endpoint
+from retry_proxy.protection.health import Replica
+from retry_proxy.protection.latency import HUNG_AFTER
 from retry_proxy.protection.live import Live
 from retry_proxy.protection.request_class import target_of
 
 SAMPLE_EVERY = 0.1  # to learn from every good response would cost a healthy route too much
+LONG_UPLOAD = 64 * 1024  # while such a body is on its way, no answer is due
 _SLOW = "the upstream took {:.1f} s to respond"
 
 
@@ -25,8 +30,9 @@ class Permit:
     budget: Budget | None
     live: Live
     kind: Kind
-    is_granted: bool  # whether it holds `endpoint`
+    is_granted: bool  # whether it holds `replica`
     endpoint: Endpoint
+    replica: Replica
     sent: float
     _serial: int  # the breaker's number for the attempt
 
@@ -41,20 +47,24 @@ class Permit:
     _headroom: Headroom | None = None  # if that has counted the attempt, until its end
     _token: tuple[Ledger, float] | None = None  # where and when it took one
 
-    def grant(self, endpoint: Endpoint, probe: bool = False, in_slow_start: bool = False) -> None:
-        self.endpoint, self.is_granted = endpoint, True
+    def grant(
+        self, endpoint: Endpoint, replica: Replica, probe: bool = False, in_slow_start: bool = False
+    ) -> None:
+        self.endpoint, self.replica, self.is_granted = endpoint, replica, True
         endpoint.health.in_flight += 1
+        replica.in_flight += 1
         if probe:
             self.probe = True
-            endpoint.health.probes_out += 1
+            replica.probes_out += 1
         elif in_slow_start:
             self.in_slow_start = True
-            endpoint.health.slow_start.in_flight += 1
+            replica.slow_start.in_flight += 1
 
     def release(self) -> None:
-        """Give back the URL and the throttle's slot."""
+        """Give back the replica and the throttle's slot."""
         if self.is_granted:
             self.endpoint.health.in_flight -= 1
+            self.replica.in_flight -= 1
             if self.probe or self.in_slow_start:
                 self._make_room()
             self.is_granted = False
@@ -78,8 +88,42 @@ class Permit:
         self.sent, budget = now, self.budget
         if budget is not None and budget.headroom is not None:
             self._headroom = budget.note_attempt(now)
-        breaker = self.endpoint.health.breaker
+        breaker = self.replica.breaker
         self._serial = 0 if breaker is None else breaker.number()
+
+    async def send_among_several(self, request: UpstreamRequest) -> Outcome:
+        """Send it, and measure the replica. If that takes no connection, go on to another.
+
+        Nothing has been written then, and a client with no proxy would try the next address too.
+        So this is part of one attempt, whatever the request and the policy.
+        """
+        state, health, body = self.state, self.endpoint.health, request.body
+        while True:
+            replica, began, outcome = self.replica, state.clock.now(), None
+            state.sent_to += (replica,)
+            is_upload = (
+                body is not None and not body.source.end and (body.length or inf) > LONG_UPLOAD
+            )
+            is_slow = bool(health.slow) and state.request_class.operation in health.slow
+            replica.latency.sending(began, is_upload or is_slow)
+            try:
+                outcome = await replica.transport.send(request)
+            finally:
+                now = state.clock.now()
+                took = now - (began if body is None else max(began, body.moved_at))
+                replica.latency.ended(outcome, took)
+            if outcome.status and is_slow != (took > HUNG_AFTER / 2):
+                health.note_slow(state.request_class.operation, not is_slow)
+            if outcome.fault is not Fault.CONNECT or outcome.synthetic or now >= request.deadline:
+                return outcome
+            other = health.pick(state.sent_to) if health.healthy else replica
+            if other in state.sent_to or not (body is None or body.is_replayable()):
+                return outcome
+            self.report_fault(outcome, now, took)
+            health.in_flight -= 1
+            replica.in_flight -= 1
+            self.grant(self.endpoint, other)
+            self._serial = 0 if other.breaker is None else other.breaker.number()
 
     def report_success(self, response: Outcome, now: float, took: float) -> None:
         """An attempt that needed no token earns new ones. Any other gets back its own at most."""
@@ -99,8 +143,8 @@ class Permit:
 
     def report_response(self, response: Outcome, now: float, took: float) -> None:
         """A response that is no fault, unless the breaker's own settings say so."""
-        health = self.endpoint.health
-        if (breaker := health.breaker) is None:
+        replica = self.replica
+        if (breaker := replica.breaker) is None:
             return
         statuses = breaker.settings.statuses
         if statuses is not None and response.effective_status() in statuses:
@@ -108,22 +152,24 @@ class Permit:
             return
         if breaker.ratios is not None and self._count_ratios(breaker, now, took):
             return
-        is_usual = health.healthy and not (health.watchers or self.in_slow_start or self.probe)
-        if now >= health.sample_at:
-            health.sample_at = now + SAMPLE_EVERY
+        is_usual = replica.healthy and not (
+            self.endpoint.health.watchers or self.in_slow_start or self.probe
+        )
+        if now >= replica.sample_at:
+            replica.sample_at = now + SAMPLE_EVERY
             breaker.failing.note_success(self.state.request_class)
             if is_usual:
-                health.slow_start.learn(took)
+                replica.slow_start.learn(took)
         breaker.good(self._serial, now)
         if not is_usual:
-            health.note_state()
-            health.slow_start.good(took, now)
+            replica.note_state()
+            replica.slow_start.good(took, now)
             self._make_room()
 
     def report_fault(self, outcome: Outcome, now: float, took: float) -> None:
-        health = self.endpoint.health
-        if (breaker := health.breaker) is not None:
-            health.note_fault(outcome)
+        replica = self.replica
+        if (breaker := replica.breaker) is not None:
+            replica.note_fault(outcome)
             breaker.count(self._serial, True, took, now)
             self._report_bad(breaker, now, outcome.fault is Fault.CONNECT)
 
@@ -131,7 +177,7 @@ class Permit:
         """The attempt ended in a way that says nothing about the upstream."""
         self.out_of_time = out_of_time
         self.report_to_budget(succeeded=False)
-        if (breaker := self.endpoint.health.breaker) is not None:
+        if (breaker := self.replica.breaker) is not None:
             breaker.remember(self._serial, None)
 
     def _count_ratios(self, breaker: Breaker, now: float, took: float) -> bool:
@@ -141,26 +187,26 @@ class Permit:
             return False
         if not breaker.is_slow(took):
             breaker.failing.forget(self.state.request_class)
-            self.endpoint.health.note_state()
+            self.replica.note_state()
             return False
-        self.endpoint.health.note_fault(Failure(Fault.TIMEOUT, _SLOW.format(took)))
+        self.replica.note_fault(Failure(Fault.TIMEOUT, _SLOW.format(took)))
         self._report_bad(breaker, now, connect=False)
         return True
 
     def _report_bad(self, breaker: Breaker, now: float, connect: bool) -> None:
-        health, state = self.endpoint.health, self.state
+        replica, state = self.replica, self.state
         if not connect:
             which = state.request_class
             breaker.failing.note_failure(which, target_of(state.request, which))
-            health.sample_at = now
+            replica.sample_at = now
         breaker.failed(self._serial, hash((id(state), state.started)), self.sent, now, connect)
-        health.slow_start.bad(now)
+        replica.slow_start.bad(now)
         self._make_room()
 
     def _make_room(self) -> None:
         """For the next probe, or the next of the backlog."""
-        health = self.endpoint.health
-        health.probes_out -= self.probe
-        health.slow_start.in_flight -= self.in_slow_start
+        replica = self.replica
+        replica.probes_out -= self.probe
+        replica.slow_start.in_flight -= self.in_slow_start
         self.probe = self.in_slow_start = False
-        health.sync()
+        replica.sync()

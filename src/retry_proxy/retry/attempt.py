@@ -38,6 +38,7 @@ class Attempt(Permit, UpstreamRequest):
         *("_expires", "_headroom", "_postponed", "_serial", "_token", "body", "client", "deadline"),
         *("endpoint", "held", "host", "in_slow_start", "leave_throttle", "lines", "method"),
         *("probe", "sent", "target", "timeouts", "took", "upgrade", "verdict", "_awaits_end"),
+        "replica",
     )
 
     def __init__(
@@ -80,7 +81,9 @@ class Attempt(Permit, UpstreamRequest):
             ours += (*state.classifier.attempt_fields(request, self.number, *times),)
         self.method, self.upgrade = request.method, request.upgrade
         self.target, self.host, self.lines = endpoint.forward(request, ours)
-        return endpoint.transport.send(self)
+        if endpoint.health.is_alone:
+            return self.replica.transport.send(self)
+        return self.send_among_several(self)
 
     def receive(self, outcome: Outcome) -> Awaitable[None] | None:
         """Classify the outcome. If its body is still arriving, returns what must be awaited."""
@@ -201,7 +204,7 @@ class Attempt(Permit, UpstreamRequest):
         self._awaits_end = True
         if self.in_slow_start:
             self._make_room()
-        if not self.endpoint.health.healthy:
+        if not self.replica.healthy:
             self.state.clock.loop.call_later(PROBE_STREAM, self._report_end)
 
     def _report_end(self) -> None:

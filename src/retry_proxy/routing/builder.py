@@ -6,21 +6,23 @@ A feature is imported when a route first asks for it, so one that is off takes n
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from retry_proxy.config.compiled import RouteConfig, Upstream
 from retry_proxy.http.outcome import Kind
 from retry_proxy.http.replay import Quotas
 from retry_proxy.http.transport import Transport
+from retry_proxy.net.names import Name
 from retry_proxy.net.timer import Clock
-from retry_proxy.net.url import Url
+from retry_proxy.net.url import Url, ip_address
 from retry_proxy.protection.admission import Admission
 from retry_proxy.protection.balancer import LoadBalancer
 from retry_proxy.protection.budget import Budget
 from retry_proxy.protection.endpoint import Endpoint, Entry
 from retry_proxy.protection.events import Events
-from retry_proxy.protection.health import Health
+from retry_proxy.protection.health import BY_NAME, Health, HealthSettings
 from retry_proxy.protection.live import Live, Waiters
 from retry_proxy.protection.pause import Pauses
 from retry_proxy.protection.throttle import ThrottleQueue
@@ -52,12 +54,14 @@ class RouteBuilder:
         previous: "RouteBuilder | None" = None,
         fleet: "Fleet | None" = None,
         layer: TransportLayer | None = None,
+        names: Callable[[str, int], Name] | None = None,
     ) -> None:
         self._clock = clock
         self._transport_for = transport_for
         self._quotas = quotas or Quotas()
         self._fleet = fleet  # without one, as in `simulate`, what is shared is this proxy's alone
         self._layer = layer
+        self._names = names  # the resolver; without one, a URL is a single replica
         self._inherited = previous._state if previous else {}
         self._state: dict[Hashable, Any] = {}
         self._changes: list[Callable[[], None]] = []
@@ -128,20 +132,25 @@ class RouteBuilder:
         clock, policy, endpoints = self._clock, config.policy, []
         for entry in upstream.entries:
             health = self._keep((owner, entry.url, entry.name), Health, clock, events)
-            pool = upstream.name, entry.url, entry.url.proxy, upstream.pool  # all routes share it
-            transport = self._keep(pool, self._transport_for, upstream, entry.url)
+            endpoints.append(Endpoint(entry, health, upstream.entries))
+            pools = self._pools(upstream, entry.url)
+            layers = [self._layer] if self._layer else []
             if config.inject and upstream is config.upstream:
                 from retry_proxy.features.inject.transport import Injector
 
-                transport = Injector(transport, config.inject, clock, events)
-            if self._layer is not None:
-                transport = self._layer(transport, entry)
-            endpoint = Endpoint(entry, transport, health, upstream.entries)
-            label = _label(entry, labels)
-            probe = partial(endpoint.probe, upstream.probe_path, clock, policy.timeouts)
-            has_path = upstream.probe_path is not None
-            self._adopt(partial(health.configure, label, policy.breaker, probe, has_path))
-            endpoints.append(endpoint)
+                layers.insert(0, lambda real, _: Injector(real, config.inject, clock, events))
+            settings = HealthSettings(
+                breaker=policy.breaker,
+                probe=partial(endpoints[-1].probe, upstream.probe_path, clock, policy.timeouts),
+                has_probe_path=upstream.probe_path is not None,
+                probe_every=upstream.probe_every,
+                has_siblings=len(upstream.entries) > 1,
+                name=self._name(upstream, entry.url),
+                even_if_public=upstream.addresses == "each",
+                transport_to=partial(pools.transport_to, entry, layers),
+                drain=pools.drain,
+            )
+            self._adopt(partial(health.configure, _label(entry, labels), settings))
         budget = None
         if policy.budget is not None:
             budget = self._keep((owner, policy.budget.window), Budget, policy.budget)
@@ -149,6 +158,16 @@ class RouteBuilder:
         pauses, throttle = self._pauses(owner, policy), self._throttle(owner, upstream)
         balancer = LoadBalancer(tuple(endpoints), upstream.balance)
         return Admission(clock, balancer, budget, pauses, throttle, live)
+
+    def _pools(self, upstream: Upstream, url: Url) -> "Pools":
+        key = upstream.name, url, url.proxy, upstream.pool, upstream.addresses
+        return self._keep(key, Pools, partial(self._transport_for, upstream), url)
+
+    def _name(self, upstream: Upstream, url: Url) -> Name | None:
+        is_single = (
+            upstream.addresses == "first" or url.is_local or url.proxy or ip_address(url.host)
+        )
+        return None if is_single or self._names is None else self._names(url.host, url.port)
 
     def _pauses(self, owner: tuple[str, int], policy: Policy) -> Pauses | None:
         if (settings := policy.pause) is None:
@@ -189,6 +208,25 @@ class RouteBuilder:
             self._state[key] = self._inherited.get(key) or make(*arguments)
         state: T = self._state[key]
         return state
+
+
+class Pools:
+    """The transports to the addresses of one URL. All routes share them."""
+
+    def __init__(self, make: Callable[[Url], Transport], url: Url) -> None:
+        self._make, self._url = make, url
+        self._pools = {BY_NAME: make(url)}
+
+    def transport_to(self, entry: Entry, layers: list[TransportLayer], address: str) -> Transport:
+        if address not in self._pools:
+            self._pools[address] = self._make(replace(self._url, at=address))
+        return reduce(lambda inner, layer: layer(inner, entry), layers, self._pools[address])
+
+    def drain(self, address: str) -> None:
+        _close([self._pools.pop(address, None)])
+
+    def close(self) -> None:
+        _close(self._pools.values())
 
 
 def _close(states: Iterable[Any]) -> None:

@@ -51,6 +51,7 @@ class Router:
             builder,
             self.fleet,
             layer,
+            dialer.names,
         )
         self.background = self._builder.background
         for config in table.routes:

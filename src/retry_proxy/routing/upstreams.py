@@ -66,7 +66,13 @@ class UpstreamCompiler:
         pairs = zip(urls, section.urls, strict=True)
         entries = tuple(_entry(url, each, route, edits, withheld) for url, each in pairs)
         throttle, pool = _throttle(section), self._pool(section, path)
-        return Upstream(name, entries, section.balance, section.probe_path, throttle, pool)
+        # Weights that are written are followed, whatever the load.
+        is_weighted = any(each.weight and each.given("weight") for each in section.urls)
+        balance = (
+            "round_robin" if is_weighted and section.balance != "failover" else section.balance
+        )
+        path_probed, addresses, every = section.probe_path, section.addresses, section.probe_every
+        return Upstream(name, entries, balance, path_probed, throttle, pool, addresses, every)
 
     def _with_proxy(self, url: Url, section: UpstreamSection, path: KeyPath) -> Url:
         """The URL, with the HTTP proxy that leads to it or a hint that one might."""

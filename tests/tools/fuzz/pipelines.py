@@ -47,7 +47,7 @@ WORDS = [
     *(b"Content-Length: 3\r\n", b"Transfer-Encoding: chunked\r\n", b"Transfer-Encoding:\r\n"),
     *(b"Connection: close\r\n", b"Connection: Upgrade\r\n", b"Upgrade: h2c\r\n", b"Host: b\r\n"),
 ]
-ENDPOINT = Endpoint(Entry(parse_url("http://app"), Forwarding([], True, "keep")), Mock(), Mock())
+ENDPOINT = Endpoint(Entry(parse_url("http://app"), Forwarding([], True, "keep")), Mock())
 
 
 class Wire:
