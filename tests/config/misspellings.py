@@ -78,7 +78,7 @@ SENSELESS = [
     ("upstream.urls", "app:443", "must start with http://"),
     ("upstream.urls", "http://me:pw@app", "may not hold a user or password"),
     ("upstream.urls", "http://app/?a=1", "remove the part from ? or #"),
-    ("upstream.urls", "[{url: http://a, weight: 0}]", "from 1 to 1,000"),
+    ("upstream.urls", "[{url: http://a, weight: -1}]", "from 0 to 1,000"),
     ("retry.grpc_statuses", "canceled", "did you mean cancelled?"),
     ("retry.grpc_statuses", "503", "not a gRPC status"),
     ("retry.grpc_statuses", "[ok]", "ok is a success"),

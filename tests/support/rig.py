@@ -248,7 +248,7 @@ class Rig(Events):
     def tokens(self):
         return round(self.route.admission.budget.tokens(now()), 6)
 
-    def breaker_changed(self, url, state, error):
+    def breaker_changed(self, url, state, error, address=""):
         self.changes.append((round(now(), 3), state))
 
 

@@ -16,6 +16,7 @@ from retry_proxy.http.matching import parameters
 from retry_proxy.http.messages import Request, Response
 from retry_proxy.http.outcome import Abort, Kind, Reason
 from retry_proxy.protection.endpoint import Endpoint
+from retry_proxy.protection.health import Health, Replica
 from retry_proxy.retry.policy import WireSettings
 from retry_proxy.retry.route import Route
 from retry_proxy.telemetry.metrics import CONTENT_TYPE, Metrics
@@ -154,13 +155,22 @@ def _url_status(endpoint: Endpoint, route: Route, attempts: list[Batch]) -> Stat
     health = endpoint.health
     own = [batch for batch in attempts if batch.key[0] == health.label]
     has_state = health.breaker is not None or health.forced is not None
+
+    def condition(each: Health | Replica) -> Status:
+        return {
+            "breaker": each.state if has_state else "off",
+            "since": route.clock.date_of(each.since) if has_state else None,
+            "error": each.trouble(),
+            "in_flight": each.in_flight,
+        }
+
     return {
         "url": health.label,
         "fallback": endpoint not in route.admission.endpoints,
-        "breaker": health.state if has_state else "off",
-        "since": route.clock.date_of(health.since) if has_state else None,
-        "error": health.trouble(),
-        "in_flight": health.in_flight,
+        **condition(health),
+        "addresses": [
+            {"address": at, **condition(each)} for at, each in health.replicas.items() if at
+        ],
         "latest": _figures(own, count(own, lambda key: key[2] == "ok"), own, route.clock.now()),
     }
 

@@ -24,11 +24,8 @@ class Events:
     def wait_ended(self, cause: Cause, took: float) -> None:
         pass
 
-    def breaker_changed(self, url: str, state: State, error: str | None) -> None:
-        pass
-
-    def address_changed(self, url: str, address: str, state: State, error: str | None) -> None:
-        """The breaker of one of a URL's several addresses."""
+    def breaker_changed(self, url: str, state: State, error: str | None, address: str = "") -> None:
+        """Of one of the URL's several addresses, or else of the URL as a whole."""
 
     def count(self, counter: str, label: str) -> None:
         """For a layer's own metric."""

@@ -257,7 +257,7 @@ class Replica:
         if self.healthy:
             self.latency, self._failed_probes = Latency(), 0
         if len(health.replicas) > 1 and not health.forced:
-            health.events.address_changed(health.label, self.address, state, self.trouble())
+            health.events.breaker_changed(health.label, state, self.trouble(), self.address)
         return True
 
     def _next_probe(self) -> float:

@@ -143,5 +143,11 @@ def breaker_transitions_total(counts: Recorder, route: Route) -> Rows:
         yield (health.label, state), counts.transitions.get((health.label, state), 0)
 
 
+@family("gauge", "url", "state", help="A URL's addresses, by the state of their breakers.")
+def endpoints(_: Recorder, route: Route) -> Rows:
+    for health, state in product((each.health for each in route.endpoints), State):
+        yield (health.label, state), health.states[state]
+
+
 def _breakers(route: Route) -> Iterator[tuple[Health, State]]:
     return product((each.health for each in route.endpoints if each.health.breaker), State)

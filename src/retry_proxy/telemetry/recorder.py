@@ -69,12 +69,11 @@ class Recorder(Events):
             fields = {"route": self.route, "cause": cause, "duration_ms": round(took * 1000)}
             self._log.write("debug", "waited", fields)
 
-    def breaker_changed(self, url: str, state: State, error: str | None) -> None:
-        self.transitions[url, state] += 1
+    def breaker_changed(self, url: str, state: State, error: str | None, address: str = "") -> None:
+        self.transitions[url, state] += not address
         level = "warning" if state is State.OPEN else "info"
-        self._log.event(
-            level, "breaker_changed", route=self.route, url=url, state=state, error=error
-        )
+        fields = {"url": url, "address": address or None, "state": state, "error": error}
+        self._log.event(level, "breaker_changed", route=self.route, **fields)
 
     def count(self, counter: str, label: str) -> None:
         self.counters[counter, label] += 1
