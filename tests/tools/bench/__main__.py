@@ -2,9 +2,8 @@
 
 Method. The proxy under test has one core to itself; the load and an nginx origin share another.
 retry-proxy runs its default policy with metrics and logs on. The peers are set up for the same job
-in tests/tools/peers/templates/bench. Full load is wrk on 64 connections. Contenders take turns
-      in short
-rounds, so that noise falls on all alike; a figure is the median of the rounds, with their range.
+in tests/tools/peers/templates/bench. Full load is wrk on 64 connections. Contenders take short
+turns, so that noise falls on all alike; a figure is the median of the rounds, with their range.
 CPU time and resident memory come from /proc, for the whole process tree. A case that got other
 responses than expected gives an error in place of figures. Run it on a quiet machine.
 
@@ -24,10 +23,10 @@ from pathlib import Path
 
 from retry_proxy.net import descriptors
 from tests.tools.bench import (
-    bodies,
     commands,
     counts,
     delays,
+    features,
     fleet,
     http2,
     large_fleet,
@@ -51,7 +50,8 @@ COMPARISONS = (
 OURS_ALONE = (
     counts.instructions,
     *(throughput.admission, throughput.routes, throughput.hosts, delays.stall, delays.scrape),
-    *(bodies.body_rule, streams.preamble),
+    *features.CASES,
+    streams.preamble,
     *(memory.connections, memory.download, memory.upload, memory.streams, memory.held),
     *(fleet.quota, fleet.outage, fleet.pause, fleet.leases, fleet.dedupe, fleet.sharing),
     *records.CASES,
@@ -137,7 +137,7 @@ def _parser():
         type=_checkout,
         metavar="DIR",
         help="another checkout of retry-proxy, which takes part too, with this one's libraries; "
-        "get, post, start and instructions then give ratios to it",
+        "get, post, start and the cases that count instructions then give its figures too",
     )
     parser.add_argument(
         "--rounds", type=positive, default=5, metavar="N", help="for cases with turns (default: 5)"

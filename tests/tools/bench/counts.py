@@ -13,7 +13,9 @@ from tests.tools.bench.wrk import CONNECTIONS
 from tests.tools.peers.proxies import BASELINE, OURS, TITLES, ours
 from tests.tools.peers.server import need
 
-WARM_UP, COUNTED = 4, 10  # turns, in each of which every connection sends one request
+TURNS = 10  # in each of which every connection sends one request
+# A turn takes seconds, in which the connections would otherwise be replaced.
+LASTING = dict.fromkeys(("idle", "idle_unsafe", "max_age"), "1h")
 CACHES = ("--I1=32768,8,64", "--D1=32768,8,64", "--LL=1048576,16,64")
 PROFILE = "callgrind.out"
 _FEW = "User-Agent: bench/1.0", "Accept: */*", "Accept-Encoding: gzip"
@@ -45,8 +47,10 @@ def instructions(rig):
     checkouts = {OURS: None} | ({BASELINE: rig.baseline} if rig.baseline else {})
     counts = {}
     with origin() as upstream:
+        upstreams = {"origin": {"urls": [upstream.url], "pool": LASTING}}
+        file = {"upstreams": upstreams, "routes": [route("origin")]}
         for name, checkout in checkouts.items():
-            with under_callgrind(upstream.url, checkout) as server:
+            with under_callgrind(file, checkout, "--cache-sim=yes", *CACHES) as server:
                 for what, request in REQUESTS.items():
                     counts[what, name] = count(server, request)
     rows = [
@@ -67,28 +71,30 @@ def instructions(rig):
     return Result(heading, rows, goals)
 
 
-def under_callgrind(url, checkout):
-    flags = ("--instr-atstart=no", "--cache-sim=yes", f"--callgrind-out-file={PROFILE}")
-    # A turn takes seconds, in which the connections would otherwise be replaced.
-    pool = dict.fromkeys(("idle", "idle_unsafe", "max_age"), "1h")
-    file = {"upstreams": {"origin": {"urls": [url], "pool": pool}}, "routes": [route("origin")]}
-    return ours(file, None, checkout, (need("valgrind"), "--tool=callgrind", *flags, *CACHES))
+def under_callgrind(file, checkout, *more):
+    flags = ("--tool=callgrind", "--instr-atstart=no", f"--callgrind-out-file={PROFILE}", *more)
+    return ours(file, None, checkout, (need("valgrind"), *flags))
+
+
+def totals(server, work):
+    """callgrind's events for the work, which is done once before to warm up."""
+    control(server, "--instr=on")
+    work()
+    control(server, "--zero")
+    work()
+    control(server, "--dump")
+    latest = max(server.folder.glob(f"{PROFILE}.*"), key=lambda file: int(file.suffix[1:]))
+    lines = dict(line.partition(": ")[::2] for line in latest.read_text().splitlines())
+    return dict(zip(lines["events"].split(), map(int, lines["totals"].split()), strict=False))
 
 
 def count(server, request):
     """Instructions, first-level misses and last-level misses, for each request."""
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(Client(server.port)) for _ in range(CONNECTIONS)]
-        _control(server, "--instr=on")
-        _load(clients, request, WARM_UP)
-        _control(server, "--zero")
-        _load(clients, request, COUNTED)
-        _control(server, "--dump")
-    latest = max(server.folder.glob(f"{PROFILE}.*"), key=lambda file: int(file.suffix[1:]))
-    lines = dict(line.partition(": ")[::2] for line in latest.read_text().splitlines())
-    totals = dict(zip(lines["events"].split(), map(int, lines["totals"].split()), strict=False))
+        events = totals(server, lambda: _load(clients, request, TURNS))
     kinds = ["Ir"], ["I1mr", "D1mr", "D1mw"], ["ILmr", "DLmr", "DLmw"]
-    return [sum(totals.get(each, 0) for each in kind) / (COUNTED * CONNECTIONS) for kind in kinds]
+    return [sum(events.get(each, 0) for each in kind) / (TURNS * CONNECTIONS) for kind in kinds]
 
 
 def _load(clients, request, turns):
@@ -100,7 +106,7 @@ def _load(clients, request, turns):
     require(succeeded >= 0.95 * turns * len(clients), f"only {succeeded} requests succeeded")
 
 
-def _control(server, order):
+def control(server, order):
     command = [need("callgrind_control"), order, str(server.process.pid)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     require("OK" in done.stdout, f"callgrind_control {order} failed: {done.stdout}{done.stderr}")

@@ -7,7 +7,7 @@ from unittest import mock
 from tests.support.process import free_port
 from tests.support.upstream import Upstream, response_bytes
 from tests.tools.bench import wrk
-from tests.tools.bench.figures import Result, ratio, require, spread
+from tests.tools.bench.figures import Goal, Result, ratio, require, spread
 from tests.tools.bench.rig import origin, route
 from tests.tools.bench.wrk import Traffic
 
@@ -20,6 +20,16 @@ class Sink(Upstream):
     def __init__(self):
         self.exports = 0
         super().__init__(self._take)
+
+    def variables(self, share):
+        """That make a proxy send it this share of its traces."""
+        return {
+            "RETRY_PROXY_TRACING": "otlp",
+            "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": self.url,
+            "OTEL_TRACES_SAMPLER": "parentbased_traceidratio",
+            "OTEL_TRACES_SAMPLER_ARG": str(share),
+            "OTEL_BSP_SCHEDULE_DELAY": "200",  # so that a turn pays for its own spans
+        }
 
     def _take(self, peer, request):
         peer.read_body(request)
@@ -34,17 +44,11 @@ def tracing(rig):
     with origin() as upstream, contextlib.ExitStack() as stack:
         servers, sinks = {"Off": stack.enter_context(rig.ours([route(upstream.url)]))}, {}
         for name, share in SAMPLINGS.items():
-            endpoint = f"http://127.0.0.1:{free_port()}"
-            if "down" not in name:
-                sinks[name] = stack.enter_context(Sink())
-                endpoint = sinks[name].url
-            variables = {
-                "RETRY_PROXY_TRACING": "otlp",
-                "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": endpoint,
-                "OTEL_TRACES_SAMPLER": "parentbased_traceidratio",
-                "OTEL_TRACES_SAMPLER_ARG": share,
-                "OTEL_BSP_SCHEDULE_DELAY": "200",  # so that a turn pays for its own spans
-            }
+            sinks[name] = stack.enter_context(Sink())
+            variables = sinks[name].variables(share)
+            if "down" in name:
+                del sinks[name]
+                variables["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] = f"http://127.0.0.1:{free_port()}"
             with mock.patch.dict(os.environ, variables):
                 servers[name] = stack.enter_context(rig.ours([route(upstream.url)]))
         for server in servers.values():
@@ -64,4 +68,8 @@ def tracing(rig):
         ]
         for name, each in rounds.items()
     ]
-    return Result(["Tracing", "CPU per request, µs", "Against off", "Resident, MiB"], rows)
+    goals = [
+        Goal(f"Tracing, {name}: CPU", ratio(cpu[name], cpu["Off"]), "{:.2f} times", most=most)
+        for name, most in (("1% sampled", 1.15), ("100% sampled", 2.5))
+    ]
+    return Result(["Tracing", "CPU per request, µs", "Against off", "Resident, MiB"], rows, goals)
