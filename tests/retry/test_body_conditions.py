@@ -115,7 +115,7 @@ def test_a_compressed_stream_is_judged_when_its_first_event_is_flushed():
         ("contains(a, 'x')", ['"xy"'], ["null", "1"]),
         ("a > `1`", ["2"], ['"2"', "9" * 5000]),
         ("floor(a)", ["1.5"], ["1e999", "NaN"]),
-        ("a", ["[" * 99 + "]" * 99], ["[" * 100 + "]" * 100, "[" * 30_000 + "]" * 30_000]),
+        ("a", ["[" * 200 + "]" * 200], ["[" * 30_000]),
         ("a[?@ == `1`]", [json.dumps([0] * n + [1]) for n in (5, 5000)], [f"[{'0,' * 30_000}1]"]),
     ],
     ids=["truth", "malformed", "function", "order", "overflow", "depth", "steps"],
@@ -154,10 +154,22 @@ def test_an_expression_agrees_with_the_plain_library_though_it_may_not_parse_the
             assert expression.holds(Content(body.encode())) is found, (text, body)
 
 
-def test_a_body_without_the_fields_that_a_rule_names_is_not_parsed(monkeypatch):
-    monkeypatch.delattr(Content, "json")
-    rule = {"when": {"json": "errors[?code=='busy'] || error.code == `429`"}}
-    assert verdict(rule, b'{"data": {"code": "an error"}}') is None
+@pytest.mark.parametrize("strict", [False, True])
+def test_only_the_members_that_a_rule_names_are_parsed_but_all_must_be_json(strict):
+    def holds(text, other):
+        return Expression(text).holds(Content(b'{"a": 1, "b": %b}' % other, strict))
+
+    too_long = b"9" * 5000
+    assert holds("a", too_long)
+    assert not any([holds("a && b", too_long), holds("@", too_long), holds("a", b"[1,]")])
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_no_depth_of_json_raises(strict):
+    expression = Expression("[[[a]]]")
+    for depth in [*range(700, 1100), *range(2000, 500_000, 20_000)]:
+        content = Content(b'{"a": %b}' % (b"[" * depth + b"]" * depth), strict)
+        assert expression.text_in(content) in (None, "[" * (depth + 3) + "]" * (depth + 3))
 
 
 def test_body_and_json_must_both_hold_and_a_part_of_a_body_matches_neither():

@@ -1,11 +1,20 @@
 """Which requests are repeatable for what their bodies say. A mutation never is."""
 
+import contextlib
 import hashlib
 import json
+import re
 from random import Random
 
 import pytest
-from graphql import build_schema, graphql_sync
+from graphql import (
+    GraphQLError,
+    OperationType,
+    build_schema,
+    get_operation_ast,
+    graphql_sync,
+    parse,
+)
 
 from retry_proxy.http.content import request_reader
 from retry_proxy.http.messages import Request
@@ -39,6 +48,8 @@ is_safe = judge({"graphql": "query"})
         {"query": "query mutation { mutation }", "operationName": None, "variables": {"a": 1}},
         {"query": '# mutation\r\nquery { a(b: "mutation {", c: """} mutation {""") }'},
         {"query": "fragment F on Q { a } query { ...F }", "operationName": ""},
+        {"query": '\ufeffquery,A($b: In = {c: [-1.5e+3]}) @d(e: "") @f { a(b: """\\""" }""") }'},
+        {"query": "{a" * 5000 + "}" * 5000},
         {"query": BOTH, "operationName": "A"},
         [{"query": "{a}"}, {"query": BOTH, "operationName": "A"}],
         {"query": "{a}", "extensions": {"persistedQuery": {"version": 1, "sha256Hash": HASH}}},
@@ -64,10 +75,12 @@ def test_a_query_is_safe(body):
         {"query": "{ a } extend type Q { b: Int }"},
         {"query": "#\u2028mutation\n{ a }"},
         {"query": "{ a"},
-        {"query": "{a" * 1500 + "}" * 1500},
-        {"query": "{" + "a " * 4000 + "}"},
-        {"query": "#\n" * 4000 + "{a}"},
-        [{"query": "{a}"}] * 2000,
+        {"query": "} {a} {"},
+        {"query": '{a} "\nmutation {a}'},
+        {"query": '{a(b: """ ") } mutation { a(b: "\\""") }'},
+        {"query": "query A { a(b: '{') } mutation B { a(b: '}') }"},
+        {"query": "#\rmutation\n{ a }"},
+        {"query": "{a} mutation"},
         [{"query": "{a}"}, {"query": "mutation { a }"}],
         [[{"query": "{a}"}]],
         [],
@@ -80,11 +93,13 @@ def test_a_query_is_safe(body):
         b'{"query": "mutation { a }", "query": "{a}"}',
         b'{"query": "{a}"}\n{"query": "mutation { a }"}',
         b'{"query": "{a} #\xff"}',
+        b'{"query": "{a}", "variables": {"a": "\xff"}}',
+        b'{"query": "{a}", "extensions": {"a": 1, "A": 2}}',
     ],
     ids=lambda body: str(body)[:60],
 )
-def test_anything_else_is_not_nor_when_it_is_seen_again(body):
-    assert [is_safe(body), is_safe(body)] == [False, False]
+def test_anything_else_is_not(body):
+    assert not is_safe(body)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +142,28 @@ def test_no_document_that_is_called_safe_makes_a_real_server_mutate():
     assert set(ran) == {(True, "Query"), (False, "Mutation")}
 
 
+def test_a_document_that_graphql_core_parses_is_safe_exactly_if_it_selects_a_query():
+    random, verdicts = Random(1), []
+    headers = ["", "query", "query A", "query query($v: T = {a: X})", "mutation", "mutation B @d"]
+    headers += ["subscription A", "fragment A on query", "query on @d(a: X)", "query A #X\n"]
+    in_text = ['"', '""', '"""', "\\", '\\"', "#", "\n", "{", "}", ")", "} mutation {", " "]
+    for _ in range(4000):
+        text = " ".join(
+            f"{random.choice(headers)} {{a(b: X)}}" for _ in range(random.randint(1, 2))
+        )
+        while "X" in text:
+            quote, inside = random.choice(['"', '"""']), random.choices(in_text, k=2)
+            text = text.replace("X", "".join([quote, *inside, quote]), 1)
+        name = random.choice([None, "A", "B", "on"])
+        with contextlib.suppress(GraphQLError):
+            operation = get_operation_ast(parse(text), name)
+            is_repeated = name == "A" and len(re.findall("(?:query|subscription) A", text)) > 1
+            verdicts.append(is_safe({"query": text, "operationName": name}))
+            is_query = operation is not None and operation.operation is OperationType.QUERY
+            assert verdicts[-1] == (is_query and not is_repeated), (text, name)
+    assert min(verdicts.count(True), verdicts.count(False)) > 100
+
+
 def test_any_entry_will_do_but_all_of_an_entry_must_hold():
     either = judge({"json": "method=='get'"}, {"graphql": "query", "json": "variables.cheap"})
     assert either({"method": "get"})
@@ -134,3 +171,5 @@ def test_any_entry_will_do_but_all_of_an_entry_must_hold():
     assert not either({"query": "{a}"})
     assert not either([{"method": "get"}, {"method": "send"}])
     assert not either(b'{"method": "get", "Method": "send"}')
+    assert not either(b'{"method": "send", "\\u006dethod": "get"}')
+    assert not either(b'{"query": "{a}", "variables": {"cheap": false, "cheap": true}}')

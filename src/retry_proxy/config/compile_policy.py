@@ -118,9 +118,9 @@ def _breaker(section: keys.BreakerSection) -> BreakerSettings:
 def _safe_when(section: keys.SafeWhenSection) -> SafeWhen:
     if section.graphql is None:
         return SafeWhen(None, section.json)
-    from retry_proxy.retry.graphql import QueryTest  # its library is slow to import, and large
+    from retry_proxy.retry.graphql import mismatch  # only for a file that needs it
 
-    return SafeWhen(QueryTest().mismatch, section.json)
+    return SafeWhen(mismatch, section.json)
 
 
 def _backoff(section: keys.BackoffSection) -> Backoff:

@@ -1,6 +1,5 @@
 """What a rule sees of a body: a decompressed copy of all of it, or of a stream's first events."""
 
-import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
@@ -11,7 +10,6 @@ from retry_proxy.http.messages import Request, Response
 
 _NDJSON = re.compile(r"application/(x-)?(ndjson|jsonl|jsonlines)")
 
-DEEPEST = 100  # levels of JSON
 LONGEST_PREAMBLE = 1000  # events; each is parsed and tested while other requests wait
 
 # Or no type at all. gRPC puts frames around its JSON.
@@ -19,8 +17,8 @@ _READABLE_REQUEST = re.compile(
     r"|text/(plain|json)|application/(graphql|(?!grpc)(?=.*json)[\w.+-]+)"
 )
 _UTF8 = re.compile(rb'charset=("?)(?:utf-?8|us-ascii)\1[ \t]*(?:;|\Z)')
-
-_PLAIN = json.JSONDecoder()
+_types = re.compile(rb"\r\n(?i:content-type):([^\r]*)").findall
+_codings = re.compile(rb"\r\n(?i:content-encoding):([^\r]*)").findall
 
 
 class JsonLines:
@@ -69,50 +67,23 @@ NOT_JSON: Any = object()
 _UNPARSED: Any = object()
 
 
-def _refuse_constant(_: str) -> None:
-    raise ValueError
-
-
-def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Parsers differ on which of two members counts, and Go's ignores the case of their names."""
-    if len(pairs) > 1 and len({name.casefold() for name, _ in pairs}) < len(pairs):
-        raise ValueError
-    return dict(pairs)
-
-
-_STRICT = json.JSONDecoder(parse_constant=_refuse_constant, object_pairs_hook=_refuse_repeats)
-
-
 class Content:
     """The bytes that rules test, and their JSON."""
 
-    __slots__ = ("_json", "_parser", "data")
-
     def __init__(self, data: bytes, strict: bool = False) -> None:
         """If `strict`, JSON that another parser might read differently is not JSON."""
-        self.data = data
-        self._parser = _STRICT if strict else _PLAIN
-        self._json = _UNPARSED
+        self.data, self._strict, self._json = data, strict, _UNPARSED
 
     def json(self) -> Any:
-        """The value, or NOT_JSON. It is parsed once, however many rules ask."""
+        """The value as `lazy_json` gives it, or NOT_JSON. However many ask, it is parsed once."""
         if self._json is _UNPARSED:
+            from retry_proxy.http.lazy_json import parse
+
             try:
-                value = self._parser.decode(self.data.removeprefix(BOM_UTF8).decode())
+                self._json = parse(self.data.removeprefix(BOM_UTF8), self._strict)
             except (ValueError, RecursionError):
-                value = NOT_JSON
-            may_be_deep = self.data.count(b"[") + self.data.count(b"{") > DEEPEST
-            self._json = NOT_JSON if may_be_deep and _is_too_deep(value) else value
+                self._json = NOT_JSON
         return self._json
-
-
-def _is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(DEEPEST + 1):
-        if not (holders := [each for each in level if isinstance(each, list | dict)]):
-            return False
-        level = [v for each in holders for v in (each.values() if type(each) is dict else each)]
-    return True
 
 
 class Reader:
@@ -137,8 +108,7 @@ class Reader:
         self._data = b""
         if events is None and (message.length or 0) > limit:
             self.give_up("it is larger than retry.peek")
-        codings = [value for name, value in message.fields if name.lower() == b"content-encoding"]
-        if codings and (coding := b",".join(codings).strip().lower()) not in (b"", b"identity"):
+        if (coding := b",".join(_codings(message.lines)).strip().lower()) not in (b"", b"identity"):
             try:
                 self._decoder = Decoder(coding.decode("latin-1"))
             except Undecodable:
@@ -209,7 +179,7 @@ def response_reader(response: Response, limit: int) -> Reader:
 def request_reader(request: Request, limit: int) -> Reader:
     """The upstream must read the body as we do: a form can be made to look like JSON, too."""
     reader = Reader(request, limit, None, strict=True)
-    types = [value for name, value in request.fields if name.lower() == b"content-type"]
+    types = _types(request.lines)
     beyond_utf8 = _UTF8.sub(b"", b"".join(types).lower())
     if len(types) > 1 or not _READABLE_REQUEST.fullmatch(media_type(request)):
         reader.give_up("its Content-Type is not JSON or GraphQL")

@@ -82,8 +82,7 @@ class Classifier:
 
     def pause_value(self, content: Content | None) -> str | None:
         path = self.policy.pause_json
-        found = path.search(content) if path and content else None
-        return None if found is None else str(found)
+        return path.text_in(content) if path and content else None
 
     def reader_for(self, response: Response) -> Reader | None:
         """None if no rule will see the body, so that there is nothing to wait for."""

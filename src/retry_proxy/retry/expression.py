@@ -1,12 +1,8 @@
 """A JMESPath expression from the file, to be asked about bodies."""
 
-import re
 from typing import Any
 
 from retry_proxy.http.content import NOT_JSON, Content
-
-# JSON can spell such a name in one other way only: with `\u00` and two more digits.
-_PLAIN_NAME = re.compile(r"[\w.@$-]+", re.ASCII)
 
 
 class Expression:
@@ -18,7 +14,6 @@ class Expression:
 
         self.text = text
         self.interpreter = Interpreter(text)
-        self._signs = self._signs_of_a_match()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expression) and other.text == self.text
@@ -31,21 +26,13 @@ class Expression:
         return None if value is NOT_JSON else self.interpreter.search(value)
 
     def holds(self, content: Content) -> bool:
-        """A body that lacks the rule's fields is not parsed, which would hold up the loop."""
-        if self._signs is not None and not any(map(content.data.__contains__, self._signs)):
-            return False
-        return _is_true(self.search(content))
+        """By JMESPath's idea of truth, in which 0 is true."""
+        found = self.search(content)
+        return found is not False and found not in (None, "", [], {})
 
-    def _signs_of_a_match(self) -> tuple[bytes, ...] | None:
-        """Texts of which a body must contain one, if there are such."""
-        names = self.interpreter.top_fields()
-        if names is None or not all(map(_PLAIN_NAME.fullmatch, names)):
+    def text_in(self, content: Content) -> str | None:
+        """What a search finds, written out."""
+        try:
+            return None if (found := self.search(content)) is None else str(found)
+        except RecursionError:
             return None
-        if _is_true(self.interpreter.search({})):
-            return None
-        return (b"\\u00", *(f'"{name}"'.encode() for name in names))
-
-
-def _is_true(found: Any) -> bool:
-    """By JMESPath's idea of truth, in which 0 is true."""
-    return found is not False and found not in (None, "", [], {})

@@ -7,6 +7,8 @@ import jmespath
 from jmespath.functions import Functions
 from jmespath.visitor import TreeInterpreter
 
+from retry_proxy.http.lazy_json import JsonObject
+
 Node = Any  # a dict with `type`, `children` and perhaps `value`
 
 LONGEST = 4096  # characters
@@ -14,15 +16,6 @@ DEEPEST = 200  # levels of the tree, each of which is two frames of the stack
 MOST_STEPS = 20_000  # a filter over a long list would otherwise hold up the loop
 
 _TEXT_TESTS = ("contains", "starts_with", "ends_with")
-# The first child of one of these is given the current value, and the others what that yields.
-_CHAINS = frozenset(
-    {"subexpression", "index_expression", "pipe", "flatten"}
-    | {"projection", "filter_projection", "value_projection"}
-)
-# Every child of one of these is given the current value.
-_OPERATORS = frozenset(
-    {"or_expression", "and_expression", "not_expression", "comparator", "function_expression"}
-)
 
 
 class Interpreter(TreeInterpreter):
@@ -52,20 +45,11 @@ class Interpreter(TreeInterpreter):
             raise OverflowError
         return self._visitors[node["type"]](node, value)
 
-    def top_fields(self) -> set[str] | None:
-        """The only top-level fields that it looks at; None if it may look at more, as `@` does."""
-        names, reached = set(), [self._tree]
-        while reached:
-            node = reached.pop()
-            if node["type"] == "field":
-                names.add(node["value"])
-            elif node["type"] in _CHAINS:
-                reached.append(node["children"][0])
-            elif node["type"] in _OPERATORS:
-                reached += node["children"]
-            elif node["type"] != "literal":
-                return None
-        return names
+    def visit_current(self, node: Node, value: Any) -> Any:
+        """The library takes a field of any mapping, but for all else it needs a real dict."""
+        return dict(value) if type(value) is JsonObject else value
+
+    visit_identity = visit_current
 
     def nodes(self) -> Iterator[Node]:
         level = [self._tree]

@@ -1,5 +1,5 @@
 """A JMESPath expression, a line break, and a body. An expression is refused at load, or its search
-never raises; and a rule holds exactly if a search says so, though most bodies are never parsed.
+never raises; and a rule holds exactly if a search says so.
 """
 
 from retry_proxy.http.content import Content

@@ -8,7 +8,7 @@ from graphql import build_schema, graphql_sync
 
 from retry_proxy.http.content import Content
 from retry_proxy.http.messages import Request
-from retry_proxy.retry.graphql import QueryTest
+from retry_proxy.retry.graphql import mismatch
 
 SEEDS = [
     b"\n{a}",
@@ -27,7 +27,7 @@ def check(data):
     name, _, text = data.decode(errors="replace").partition("\n")
     for body in (json.dumps({"query": text, "operationName": name}).encode(), data):
         content = Content(body, strict=True)
-        if QueryTest().mismatch(_REQUEST, content) is None:
+        if mismatch(_REQUEST, content) is None:
             items = content.json()
             for item in items if isinstance(items, list) else [items]:
                 assert "Mutation" not in _run(item)

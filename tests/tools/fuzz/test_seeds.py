@@ -61,7 +61,7 @@ def test_a_target_holds_on_its_seeds(name):
         ("signatures", identity, "_SIGNED", re.compile(b"never")),
         ("hosts", matching.Match, "has_host", lambda _, host: host.endswith(".app.test")),
         ("members", request_json, "_members", lambda _: []),
-        ("expressions", Expression, "_signs_of_a_match", lambda _: (b'"errors"',)),
+        ("expressions", Expression, "holds", lambda *_: False),
         ("traces", propagation, "parent_of", lambda _: None),
         ("variables", variables, "export_timeout", lambda: 0),
     ],
