@@ -158,7 +158,7 @@ class Service:
         for client in list(self._admin.clients):
             client.interrupt()
         if self._tracing is not None:
-            self._tracing.close()
+            await self._tracing.close()
         self._log.event("info", "stopped", unfinished=unfinished)
 
     def _refuse(self) -> bytes:

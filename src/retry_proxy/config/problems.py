@@ -15,7 +15,7 @@ LONGEST_QUOTE = 60
 
 Extra = Literal["fleet", "http2", "otel"]
 
-PACKAGES: dict[Extra, str] = {"fleet": "redis", "http2": "ngh2", "otel": "opentelemetry"}
+PACKAGES: dict[Extra, str] = {"fleet": "redis", "http2": "ngh2", "otel": "opentelemetry.proto"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +108,7 @@ def unreadable(path: Path) -> str | None:
 
 def require(extra: Extra) -> None:
     """Raises ValueError if a feature's optional library is not installed. Imports nothing."""
-    if find_spec(PACKAGES[extra]) is None:
+    if not (find_spec(PACKAGES[extra].partition(".")[0]) and find_spec(PACKAGES[extra])):
         raise ValueError(
             f"this needs the {extra} extra; in the project's folder, run: pip install '.[{extra}]'"
         )

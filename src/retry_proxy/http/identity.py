@@ -1,4 +1,4 @@
-"""Who is asking, and what is a credential. docs/callers.md prints these lists.
+"""Who is asking, and what is a credential. docs/callers.md sums up these lists.
 
 Digests are the same in every process, since proxies compare them through the store.
 """
@@ -58,6 +58,7 @@ _KEY_ID = re.compile(
     rb'(?:keyid|id|username|oauth_consumer_key|oauth_token)=(?:"[^"]*"|[^ ,;]+))'
 )
 _PATH = re.compile(r"(?:\*$|/[^?#]*)?")  # CONNECT's target is an authority, with perhaps a password
+_PLAIN_PATH = re.compile(r"(?:/[\w.*-]{0,19}+){1,20}+(?=\?|\Z)", re.ASCII)  # has nothing to mask
 _PATH_PARAMETERS = re.compile(r";[^/]*")
 _LONG_SEGMENT = re.compile(r"[^/]{20,}")
 # Such as `annual-report-2026.pdf` or `shop.v1beta1.CartService`.
@@ -94,6 +95,8 @@ def is_credential(name: str) -> bool:
 
 def masked_path(target: str) -> str:
     """The path as our output may show it: short, in ASCII, and with no token or session id."""
+    if plain := _PLAIN_PATH.match(target):
+        return plain[0]
     found = _PATH.match(target, endpos=2 * LONGEST_PATH)
     assert found is not None
     path = found[0]

@@ -94,8 +94,8 @@ def test_each_variable_that_cannot_be_obeyed_is_named_at_start(collector, tmp_pa
     ("variables", "words"),
     [
         ({"TRACES_SAMPLER": "traceidratio", "TRACES_SAMPLER_ARG": "1%"}, "_ARG: expected a number"),
-        ({"BSP_MAX_QUEUE_SIZE": "10", "BSP_MAX_EXPORT_BATCH_SIZE": "20"}, "max_queue_size"),
-        ({"SPAN_EVENT_COUNT_LIMIT": "many"}, "OTEL_SPAN_EVENT_COUNT_LIMIT must be"),
+        ({"BSP_MAX_QUEUE_SIZE": "10", "BSP_MAX_EXPORT_BATCH_SIZE": "20"}, "size of the queue"),
+        ({"SPAN_EVENT_COUNT_LIMIT": "many"}, "OTEL_SPAN_EVENT_COUNT_LIMIT: expected"),
         ({"EXPORTER_OTLP_CLIENT_KEY": __file__}, "CLIENT_CERTIFICATE too"),
     ],
 )
@@ -119,7 +119,7 @@ def test_a_collector_that_hangs_holds_up_neither_requests_nor_shutdown(traced, u
     until(lambda: stuck.requests)
     assert running.request().status == 200
     running.process.terminate()
-    assert running.process.wait(20) == 0  # the SDK alone would wait for 30 s
+    assert running.process.wait(20) == 0
 
 
 def test_the_timeout_is_in_milliseconds(traced, upstream):
@@ -146,7 +146,16 @@ def test_a_stalled_collector_costs_the_oldest_spans_and_one_line(traced, upstrea
     until(lambda: any(span["url.path"] == "/199" for span in collector.servers()))
     assert len(collector.spans) <= 32  # the queue, one batch, and the last request's
     (line,) = until(lambda: running.events("tracing_failed"))
-    assert "Queue full" in line["error"]
+    assert "queue is full" in line["error"]
+
+
+def test_a_batch_is_sent_again_after_the_wait_that_the_collector_asks_for(
+    traced, upstream, collector
+):
+    collector.script.insert(0, reply(503, b"", {"Retry-After": "0.1"}))
+    traced(one_route(upstream())).request()
+    assert len(collector.trace()[1]) == 1
+    assert collector.requests[0].body == collector.requests[1].body
 
 
 def test_a_collector_that_keeps_refusing_is_logged_once(traced, upstream):
@@ -161,5 +170,5 @@ def test_a_dead_collector_is_logged_without_its_url(traced, upstream):
     dead = f"http://user:SECRET@127.0.0.1:{free_port()}/SECRET"
     running = traced(one_route(upstream()), EXPORTER_OTLP_ENDPOINT=dead)
     assert running.request().status == 200
-    assert "ConnectionError" in until(lambda: running.events("tracing_failed"))[0]["error"]
+    assert "not reached" in until(lambda: running.events("tracing_failed"))[0]["error"]
     assert "SECRET" not in json.dumps(running.logs)

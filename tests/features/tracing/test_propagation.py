@@ -8,8 +8,7 @@ import pytest
 from opentelemetry.trace import get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from retry_proxy.features.tracing.tracer import parent_of
-from retry_proxy.http.messages import Request
+from retry_proxy.features.tracing.tracer import parent_in
 from tests.features.tracing.collector import PARENT_ID, SAMPLED, TRACE_ID, UNSAMPLED
 from tests.support.process import cli, one_route, until
 from tests.support.upstream import reply
@@ -79,18 +78,19 @@ def test_an_invalid_parent_starts_a_new_trace_without_its_state(traced, upstream
     assert app.requests[0].header("tracestate") is None
 
 
-def test_a_route_that_removes_the_header_sends_none(traced, upstream, collector):
+@pytest.mark.parametrize("sampler", ["always_on", "always_off"])
+def test_a_route_that_removes_the_header_sends_none(traced, upstream, sampler):
     app = upstream()
-    running = traced(one_route(app, request_headers={"remove": ["traceparent"]}))
-    running.request("GET", "/", {"traceparent": SAMPLED})
-    assert len(collector.trace()[1]) == 1
+    config = one_route(app, request_headers={"remove": ["traceparent"]})
+    traced(config, TRACES_SAMPLER=sampler).request("GET", "/", {"traceparent": SAMPLED})
     assert app.requests[0].header("traceparent") is None
 
 
-def test_a_signed_header_is_left_as_it_is(traced, upstream, collector):
+@pytest.mark.parametrize("sampler", ["always_on", "always_off"])
+def test_a_signed_header_is_left_as_it_is(traced, upstream, sampler):
     app, signature = upstream(), "AWS4-HMAC-SHA256 SignedHeaders=host;traceparent, Signature=0"
-    traced(one_route(app)).request("GET", "/", {"traceparent": SAMPLED, "Authorization": signature})
-    assert len(collector.trace()[1]) == 1
+    headers = {"traceparent": SAMPLED, "Authorization": signature}
+    traced(one_route(app), TRACES_SAMPLER=sampler).request("GET", "/", headers)
     assert app.requests[0].header("traceparent") == SAMPLED
 
 
@@ -107,7 +107,7 @@ def test_a_header_is_read_as_the_official_propagator_reads_it():
         ]
         header = "-".join(parts)
         context = get_current_span(official.extract({"traceparent": header})).get_span_context()
-        expected = (context.trace_id, context.trace_flags) if context.is_valid else None
-        assert parent_of(Request("GET", "/", [(b"traceparent", header.encode())])) == expected
+        expected = context.trace_id, context.span_id, context.trace_flags
+        assert parent_in(header.encode()) == (expected if context.is_valid else None)
         valid += context.is_valid
     assert valid > 50

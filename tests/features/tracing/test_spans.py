@@ -2,8 +2,6 @@
 
 import pytest
 
-from retry_proxy.features.tracing.spans import Trace
-from retry_proxy.protection.events import Events
 from tests.features.tracing.collector import PARENT_ID, SAMPLED, TRACE_ID
 from tests.support.process import free_port, one_route, until
 from tests.support.upstream import hang, hang_up, raw, reply, response_bytes
@@ -221,7 +219,18 @@ def test_the_log_names_the_trace_that_the_proxy_began(traced, upstream, collecto
     assert line["trace_id"] == collector.trace()[0].trace_id
 
 
-def test_a_trace_passes_on_every_event_that_there_is():
-    recorder = Events()
-    for name in (name for name in dir(Events) if not name.startswith("_")):
-        assert getattr(Trace(recorder, frozenset()), name) == getattr(recorder, name)
+def test_the_events_that_make_no_span_still_reach_the_metrics_and_the_log(traced, upstream):
+    running = traced(one_route(upstream(reply(503), reply(200))))
+    running.request()
+    assert until(lambda: running.events("attempt_failed"))
+    assert running.metric("requests_waiting", cause="backoff") == 0
+
+
+def test_the_variables_limit_what_a_span_holds(traced, upstream, collector):
+    limits = {"ATTRIBUTE_COUNT_LIMIT": 1, "SPAN_ATTRIBUTE_COUNT_LIMIT": 4}
+    limits |= {"ATTRIBUTE_VALUE_LENGTH_LIMIT": 5, "SPAN_EVENT_COUNT_LIMIT": 1}
+    app = upstream(reply(503), reply(503), reply(200))
+    traced(one_route(app), **limits).request("GET", "/items/7")
+    server, _ = collector.trace()
+    assert (len(server.attributes), server["url.path"]) == (4, "/item")
+    assert [len(event.attributes) for event in server.message.events] == [1]

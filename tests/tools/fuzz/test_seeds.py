@@ -11,8 +11,8 @@ from retry_proxy.downstream import parser
 from retry_proxy.features.control.api import ControlCalls
 from retry_proxy.features.dedupe import fingerprint
 from retry_proxy.features.fallback import last_good, request_json
-from retry_proxy.features.tracing import export as variables
 from retry_proxy.features.tracing import tracer as propagation
+from retry_proxy.features.tracing import variables
 from retry_proxy.http import content, grpc, heads, identity, links, matching, paths
 from retry_proxy.http.http2 import frames
 from retry_proxy.retry import resume
@@ -62,7 +62,7 @@ def test_a_target_holds_on_its_seeds(name):
         ("hosts", matching.Match, "has_host", lambda _, host: host.endswith(".app.test")),
         ("members", request_json, "_members", lambda _: []),
         ("expressions", Expression, "holds", lambda *_: False),
-        ("traces", propagation, "parent_of", lambda _: None),
+        ("traces", propagation, "parent_in", lambda _: None),
         ("variables", variables, "export_timeout", lambda: 0),
     ],
 )

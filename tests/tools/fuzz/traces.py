@@ -41,11 +41,13 @@ def check(data):
 
 
 def _parent(request):
-    header, ours = request.header("traceparent"), propagation.parent_of(request)
+    header = request.header("traceparent")
+    ours = propagation.parent_in(header.encode(errors="surrogateescape"))
     context = TraceContextTextMapPropagator().extract({"traceparent": header})
     theirs = get_current_span(context).get_span_context()
     if ours is not None or header.startswith("00-"):
-        assert ours == ((theirs.trace_id, theirs.trace_flags) if theirs.is_valid else None)
+        assert ours == (
+            (theirs.trace_id, theirs.span_id, theirs.trace_flags) if theirs.is_valid else None
+        )
     if ours is not None:
-        written = propagation.traceparent(ours[0], 1, ours[1])
-        assert propagation.parent_of(Request("GET", "/", [(b"traceparent", written)])) == ours
+        assert propagation.parent_in(attributes.header(*ours).split()[1]) == ours

@@ -4,13 +4,12 @@ They are refused with a printable message that repeats no secret, or they can be
 that name a file are left out, so that none is read. Nothing listens or connects.
 """
 
-import logging
 import os
 from unittest import mock
 
 from retry_proxy.config.problems import ConfigError
 from retry_proxy.config.settings import PREFIX, Settings, parse_address, validated
-from retry_proxy.features.tracing import export as variables
+from retry_proxy.features.tracing import variables
 
 SECRET = "hunter2"
 SEEDS = [
@@ -34,10 +33,7 @@ def check(data):
         if name.isascii() and not name.upper().endswith(_FILES):
             prefix = PREFIX if name.lower() in Settings.model_fields else "OTEL_"
             environment[prefix + name] = value + SECRET * name.endswith(_SECRETS)
-    with (
-        mock.patch.object(os, "environ", environment),
-        mock.patch.object(logging.getLogger("opentelemetry.util.re"), "disabled", True),
-    ):
+    with mock.patch.object(os, "environ", environment):
         messages = [*_settings(), *_tracing()]
     for message in messages:
         assert message.isprintable()

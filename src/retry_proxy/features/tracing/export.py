@@ -1,185 +1,143 @@
-"""The SDK's way to the collector: a bounded queue, which a thread of its own empties.
+"""The way to the collector: a bounded queue of spans, which a task posts as OTLP over HTTP.
 
-The SDK reads the OTEL_ variables itself. Where it cannot do as one asks, it would go on with a
-default, so they are checked first. No message repeats a value, which may hold a secret.
+Spans are built as OTLP's own messages. The OpenTelemetry SDK takes several times the CPU of a whole
+request to make two, and to convert them into the same messages.
 """
 
 import asyncio
 import contextlib
-import logging
-import os
-import re
-import ssl
-import threading
 import time
-from collections.abc import Callable, Iterator
-from urllib.parse import unquote, urlsplit
+import uuid
+from collections import deque
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import count, islice, starmap
 
-import requests
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from opentelemetry.sdk.trace.id_generator import IdGenerator
-from opentelemetry.util.re import parse_env_headers
+import aiohttp
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from retry_proxy import __version__
-from retry_proxy.config.problems import Problem
+from retry_proxy.features.tracing import variables
+from retry_proxy.features.tracing.variables import number, pairs, variable
+from retry_proxy.net.tasks import is_set_within
+from retry_proxy.retry.retry_after import least_wait
 from retry_proxy.telemetry.log import Log
 
 LAST_EXPORT = 0.5  # the seconds that shutdown waits for the spans that are still queued
 QUIET_FOR = 60.0  # seconds, before the same complaint is logged again
+TRANSIENT = (429, 502, 503, 504)  # as OTLP lists them
 
 
-def take_over_logging(log: Log) -> None:
-    """The SDK's warnings go to our log, and nothing goes to stderr."""
-    # The rest of the library would complain of each malformed header that a client sends.
-    library = logging.getLogger("opentelemetry")
-    library.setLevel(logging.CRITICAL)
-    library.handlers, library.propagate = [_Complaints(log)], False
-    for name in ("opentelemetry.sdk", "opentelemetry.exporter"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-
-
-def start_provider(ids: IdGenerator) -> TracerProvider:
-    """Raises ValueError for limits and sizes that the SDK refuses."""
-    ours = Resource.create({"service.name": "retry-proxy", "service.version": __version__})
-    resource = ours.merge(OTELResourceDetector().detect())
-    provider = TracerProvider(resource=resource, id_generator=ids, shutdown_on_exit=False)
-    session = requests.Session()
-    # Or REQUESTS_CA_BUNDLE would beat the OTEL_ certificate, and HTTP_PROXY could be this proxy.
-    session.trust_env = False
-    timeout = export_timeout()
-    exporter = OTLPSpanExporter(timeout=timeout, session=session)
-    provider.add_span_processor(BatchSpanProcessor(exporter, export_timeout_millis=timeout * 1000))
-    return provider
-
-
-def stop_provider(provider: TracerProvider) -> None:
-    """The SDK would wait 30 s for a collector that does not answer."""
-    last = threading.Thread(target=provider.shutdown, name="tracing", daemon=True)
-    last.start()
-    last.join(LAST_EXPORT)
-
-
-class _Complaints(logging.Handler):
-    """Puts the SDK's warnings in our log, from whichever thread they come."""
+class Exporter:
+    """Completes spans, within the limits that the variables set, and sends them in batches."""
 
     def __init__(self, log: Log) -> None:
-        super().__init__()
         self._log = log
-        self._loop = asyncio.get_running_loop()
-        self._quiet_until: dict[tuple[str, int], float] = {}  # by the line that complained
+        self._quiet_until: dict[str, float] = {}  # by complaint
+        self._most_attributes = variables.limit("SPAN", "ATTRIBUTE_COUNT")
+        self._most_of_an_event = variables.limit("EVENT", "ATTRIBUTE_COUNT")
+        self._most_events = number("SPAN_EVENT_COUNT_LIMIT", 128)
+        self._longest = variables.limit("SPAN", "ATTRIBUTE_VALUE_LENGTH", 999_999_999)
+        self._encoded = lru_cache(512)(self._encode)  # most attributes repeat from span to span
+        self._queue: deque[Span] = deque(maxlen=number("BSP_MAX_QUEUE_SIZE", 2048))
+        self._batch_size = number("BSP_MAX_EXPORT_BATCH_SIZE", min(512, self._queue.maxlen or 1))
+        self._is_due = asyncio.Event()
+        self._is_closing = False
+        self._task = asyncio.create_task(self._run())
 
-    def emit(self, record: logging.LogRecord) -> None:
-        line, now = (record.pathname, record.lineno), time.monotonic()
-        if now < self._quiet_until.get(line, now):
-            return
-        self._quiet_until[line] = now + QUIET_FOR
-        if isinstance(record.args, tuple):
-            record.args = tuple(map(_without_secrets, record.args))
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._write, record.getMessage())
+    def add_event(self, span: Span, name: str, at: int, about: Mapping[str, str | float]) -> None:
+        if len(span.events) < self._most_events:
+            attributes = starmap(_attribute, islice(about.items(), self._most_of_an_event))
+            span.events.add(name=name, time_unix_nano=at, attributes=attributes)
 
-    def _write(self, message: str) -> None:
-        self._log.event("warning", "tracing_failed", error=message)
+    def end(self, span: Span, about: Mapping[str, str | int]) -> None:
+        span.end_time_unix_nano = time.time_ns()
+        attributes = starmap(self._encoded, islice(about.items(), self._most_attributes))
+        span.MergeFromString(b"".join(attributes))
+        if len(self._queue) == self._queue.maxlen:
+            self._complain("the queue is full, so the oldest spans are dropped")
+        self._queue.append(span)
+        if len(self._queue) == self._batch_size:
+            self._is_due.set()
 
+    async def close(self) -> None:
+        self._is_closing = True
+        self._is_due.set()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._task, LAST_EXPORT)
 
-def _without_secrets(value: object) -> object:
-    """An exception's message can quote the endpoint or a header."""
-    return type(value).__name__ if isinstance(value, BaseException) else value
+    def _encode(self, key: str, value: str | int) -> bytes:
+        """As a span with nothing else in it, which can be merged into another."""
+        value = value[: self._longest] if isinstance(value, str) else value
+        return Span(attributes=[_attribute(key, value)]).SerializeToString()
 
+    async def _run(self) -> None:
+        delay, resource = number("BSP_SCHEDULE_DELAY", 5000) / 1000, _resource()
+        scope = {"name": "retry_proxy", "version": __version__}
+        async with _session() as session:
+            while self._queue or not self._is_closing:
+                if len(self._queue) < self._batch_size and not self._is_closing:
+                    self._is_due.clear()
+                    await is_set_within(self._is_due, delay)
+                if size := min(len(self._queue), self._batch_size):
+                    batch = ExportTraceServiceRequest()
+                    ours = batch.resource_spans.add(resource={"attributes": resource})
+                    spans = (self._queue.popleft() for _ in range(size))
+                    ours.scope_spans.add(scope=scope, spans=spans)
+                    await self._send(session, batch.SerializeToString())
 
-def variable(name: str) -> str:
-    return os.environ.get(_in_force(name), "")
-
-
-def _in_force(name: str) -> str:
-    """An exporter's variable for traces beats that for all signals."""
-    own = f"OTEL_{name}".replace("_OTLP_", "_OTLP_TRACES_")
-    return own if os.environ.get(own) else f"OTEL_{name}"
-
-
-def export_timeout() -> float:
-    """In seconds. The variables are in milliseconds, which the SDK ignores, and 0 is no limit."""
-    given = variable("EXPORTER_OTLP_TIMEOUT") or 10_000, variable("BSP_EXPORT_TIMEOUT") or 30_000
-    return min(int(each) or 999_999_999 for each in given) / 1000
-
-
-def problems() -> Iterator[Problem]:
-    """The variables that cannot be obeyed."""
-    for name, (check, words) in _RULES.items():
+    async def _send(self, session: aiohttp.ClientSession, batch: bytes) -> None:
+        """Until the collector takes it or refuses it for good, or the time is up."""
+        url, coding = variables.endpoint(), variable("EXPORTER_OTLP_COMPRESSION").lower()
+        compress = coding in ("gzip", "deflate") and coding
         try:
-            value = variable(name)
-            is_valid = not value or (
-                re.fullmatch(check, value, re.I) if isinstance(check, str) else check(value)
-            )
-        except (ValueError, OSError):
-            is_valid = False
-        if not is_valid:
-            yield Problem(_in_force(name), None, (), words)
+            async with asyncio.timeout(variables.export_timeout()):
+                for retries in count():
+                    asked = None
+                    try:
+                        post = session.post(
+                            url, data=batch, compress=compress, allow_redirects=False
+                        )
+                        async with post as response:
+                            await response.read()
+                    except (aiohttp.ClientError, ValueError) as error:  # its words quote the URL
+                        self._complain(f"the collector was not reached: {type(error).__name__}")
+                    else:
+                        if response.status >= 300:
+                            self._complain(f"the collector answered {response.status}")
+                        if response.status not in TRANSIENT:
+                            return
+                        asked = least_wait(response.headers.get, None, time.time())
+                    await asyncio.sleep(asked or min(2**retries, 30))
+        except TimeoutError:
+            self._complain("the collector did not take a batch in time, so that is dropped")
+
+    def _complain(self, words: str) -> None:
+        if (now := time.monotonic()) >= self._quiet_until.get(words, now):
+            self._quiet_until[words] = now + QUIET_FOR
+            self._log.event("warning", "tracing_failed", error=words)
 
 
-def _is_url(text: str) -> bool:
-    url = urlsplit(text)
-    return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+def _session() -> aiohttp.ClientSession:
+    """It ignores HTTP_PROXY, which could name this very proxy."""
+    headers = pairs("EXPORTER_OTLP_HEADERS") | {"Content-Type": "application/x-protobuf"}
+    connector = aiohttp.TCPConnector(ssl=variables.tls_context())
+    return aiohttp.ClientSession(
+        connector=connector, headers=headers, timeout=aiohttp.ClientTimeout()
+    )
 
 
-def _are_headers(text: str) -> bool:
-    pairs = (parse_env_headers(each, liberal=True) for each in text.split(",") if each.strip())
-    return unquote(text).isascii() and unquote(text).isprintable() and all(pairs)
+def _resource() -> list[KeyValue]:
+    about = {"service.name": "retry-proxy", "service.version": __version__}
+    about |= {"service.instance.id": str(uuid.uuid4())} | pairs("RESOURCE_ATTRIBUTES")
+    about["service.name"] = variable("SERVICE_NAME") or about["service.name"]
+    return list(starmap(_attribute, about.items()))
 
 
-def _is_certificate(path: str) -> bool:
-    key = variable("EXPORTER_OTLP_CLIENT_KEY") or None
-    ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(path, key, password="")
-    return True
-
-
-_ONLY, _PAIRS = "the proxy supports only", "expected NAME=VALUE pairs, percent-encoded, with commas"
-_NO_FILE = "", "the proxy reads no OpenTelemetry file; use the other OTEL_ variables"
-_NUMBER = "[0-9]{1,9}", "expected a whole number up to 999999999"
-_SIZE = "0*[1-9][0-9]{0,8}", "expected a whole number from 1 to 999999999"
-# For each variable, a pattern or a test of its value, and what to say if that fails.
-_RULES: dict[str, tuple[str | Callable[[str], object], str]] = {
-    "CONFIG_FILE": _NO_FILE,
-    "EXPERIMENTAL_CONFIG_FILE": _NO_FILE,
-    "TRACES_EXPORTER": ("otlp", f"{_ONLY} otlp, none"),
-    "PROPAGATORS": (  # baggage passes like any other header
-        lambda text: set(re.findall(r"[^,\s]+", text.lower())) - {"baggage"} == {"tracecontext"},
-        f"{_ONLY} tracecontext, with or without baggage",
-    ),
-    "TRACES_SAMPLER": (
-        "(parentbased_)?(always_on|always_off|traceidratio)",
-        f"{_ONLY} always_on, always_off and traceidratio, each also after parentbased_",
-    ),
-    "TRACES_SAMPLER_ARG": (
-        lambda text: "ratio" not in variable("TRACES_SAMPLER").lower() or 0 <= float(text) <= 1,
-        "expected a number from 0 to 1, such as 0.01",
-    ),
-    "RESOURCE_ATTRIBUTES": (
-        lambda text: all("=" in it for it in text.split(",") if it.strip()),
-        _PAIRS,
-    ),
-    "BSP_SCHEDULE_DELAY": _SIZE,
-    "BSP_EXPORT_TIMEOUT": _NUMBER,
-    "BSP_MAX_QUEUE_SIZE": _SIZE,
-    "BSP_MAX_EXPORT_BATCH_SIZE": _SIZE,
-    "EXPORTER_OTLP_PROTOCOL": ("http/protobuf", f"{_ONLY} http/protobuf"),
-    "EXPORTER_OTLP_ENDPOINT": (_is_url, "expected a URL such as http://collector:4318"),
-    "EXPORTER_OTLP_HEADERS": (_are_headers, _PAIRS),
-    "EXPORTER_OTLP_COMPRESSION": ("none|gzip|deflate", f"{_ONLY} none, gzip, deflate"),
-    "EXPORTER_OTLP_TIMEOUT": _NUMBER,
-    "EXPORTER_OTLP_CERTIFICATE": (
-        lambda path: ssl.create_default_context(cafile=path),
-        "expected a readable PEM file of certificates",
-    ),
-    "EXPORTER_OTLP_CLIENT_CERTIFICATE": (
-        _is_certificate,
-        "expected a readable PEM certificate, and its unencrypted key",
-    ),
-    "EXPORTER_OTLP_CLIENT_KEY": (
-        lambda _: variable("EXPORTER_OTLP_CLIENT_CERTIFICATE"),
-        "this needs OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE too",
-    ),
-}
+def _attribute(key: str, value: str | float) -> KeyValue:
+    if isinstance(value, str):
+        return KeyValue(key=key, value=AnyValue(string_value=value))
+    boxed = AnyValue(int_value=value) if isinstance(value, int) else AnyValue(double_value=value)
+    return KeyValue(key=key, value=boxed)

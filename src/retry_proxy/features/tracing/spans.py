@@ -7,13 +7,14 @@ short, so the queue of spans is bounded in bytes; and is valid UTF-8, or its bat
 import re
 import time
 from collections.abc import Awaitable
-from typing import Any
+from random import getrandbits
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from retry_proxy.config.compiled import RouteConfig
-from retry_proxy.http import heads
+from retry_proxy.features.tracing.export import Exporter
 from retry_proxy.http.identity import REDACTED, masked_path
 from retry_proxy.http.messages import Request, Response
 from retry_proxy.http.outcome import Abort, Cause, Failure, GrpcStatus, Kind, Outcome, Reason
@@ -27,6 +28,10 @@ from retry_proxy.telemetry.recorder import Recorder
 Attributes = dict[str, str | int]
 
 OTHER = "_OTHER"
+LONGEST_STATE = 512  # of a `tracestate` that is copied into spans; any length reaches the upstream
+
+_SERVER, _CLIENT = Span.SPAN_KIND_SERVER, Span.SPAN_KIND_CLIENT
+_LOCAL_PARENT, _REMOTE_PARENT = 0x100, 0x300  # among OTLP's flags of a span
 
 _AUTHORITY = re.compile(r"(?:\[([0-9A-Fa-f:.]{2,45})\]|([\w.-]{1,253}))(?::([0-9]{1,5}))?", re.A)
 _CUT = frozenset({Reason.RESPONSE_STARTED, Reason.CLIENT_LEFT, Reason.SHUTDOWN, Reason.INTERNAL})
@@ -39,8 +44,8 @@ class TracedTransport:
         self._inner, self._entry = inner, entry
 
     def send(self, request: UpstreamRequest, /) -> Awaitable[Outcome]:
-        trace: object = request.state.events if isinstance(request, Attempt) else None
-        if isinstance(trace, Trace) and isinstance(request, Attempt):
+        trace: object = request.state.events if type(request) is Attempt else None
+        if type(trace) is Trace and type(request) is Attempt:
             trace.sending(request, self._entry)
         return self._inner.send(request)
 
@@ -48,65 +53,61 @@ class TracedTransport:
         return await self._inner.connect(deadline)
 
 
+class Context(NamedTuple):
+    """What a sampled request brings to its trace."""
+
+    trace_id: int
+    parent_id: int  # 0 if the trace begins here
+    flags: int
+    state: bytes
+    is_signed: bool  # whether a signature lists its `traceparent`, which must then stay
+
+
 class Trace:
-    """Stands in for a request's recorder, passing each event on, and tells the upstream of the
-    trace. By itself it makes no spans: it is for a request that is not sampled."""
+    """A server span for the request, and under it a client span for each attempt.
 
-    def __init__(self, recorder: Recorder, replaced: frozenset[bytes], parent: bytes = b"") -> None:
-        """`replaced` names the client's headers that give way to our `traceparent`, if any may."""
-        self._recorder = recorder
-        self._replaced = replaced
-        self._parent = parent
+    It stands in for the request's recorder, and passes each event on.
+    """
 
-    def sending(self, attempt: Attempt, entry: Entry) -> None:
-        if self._replaced and entry.forwarding.passes(b"traceparent"):
-            others = heads.remove(attempt.lines, self._replaced)
-            attempt.lines = others + b"\r\ntraceparent: " + self._parent
+    def __init__(
+        self,
+        request: Request,
+        recorder: Recorder,
+        exporter: Exporter,
+        context: Context,
+        method: Attributes,
+    ) -> None:
+        self._recorder, self._exporter, self._context = recorder, exporter, context
+        self._method, self._name = method, name_of(method)
+        request.trace_id = f"{context.trace_id:032x}"
+        self._about = method | of_server(request)
+        parent = context.parent_id.to_bytes(8) if context.parent_id else b""
+        self._server = self._span(_SERVER, parent, _REMOTE_PARENT if parent else _LOCAL_PARENT)
+        # Only a hedge runs beside another attempt, so the kind tells the running ones apart.
+        self._attempts: dict[Kind, tuple[Span, Attributes]] = {}
 
     def __getattr__(self, event: str) -> Any:
         return getattr(self._recorder, event)
 
-
-class SampledTrace(Trace):
-    """A server span for the request, and under it a client span for each attempt."""
-
-    def __init__(
-        self,
-        recorder: Recorder,
-        replaced: frozenset[bytes],
-        tracer: Tracer,
-        server: Span,
-        method: Attributes,
-    ) -> None:
-        super().__init__(recorder, replaced)
-        self._tracer = tracer
-        self._server = server
-        self._context = set_span_in_context(server)
-        self._method = method
-        # Only a hedge runs beside another attempt, so the kind tells the running ones apart.
-        self._attempts: dict[Kind, Span] = {}
-
     def sending(self, attempt: Attempt, entry: Entry) -> None:
-        number, kind = attempt.number, attempt.kind
         about = self._method | of_client(entry.url, attempt.target)
-        about["retry_proxy.attempt.kind"] = kind.value
-        if number > 1:
-            about["http.request.resend_count"] = number - 1
-        span = self._tracer.start_span(name_of(self._method), self._context, SpanKind.CLIENT, about)
-        self._attempts[kind] = span
-        own = span.get_span_context()
-        self._parent = traceparent(own.trace_id, own.span_id, own.trace_flags)
-        super().sending(attempt, entry)
+        about["retry_proxy.attempt.kind"] = attempt.kind
+        if attempt.number > 1:
+            about["http.request.resend_count"] = attempt.number - 1
+        span, context = self._span(_CLIENT, self._server.span_id, _LOCAL_PARENT), self._context
+        self._attempts[attempt.kind] = span, about
+        if not context.is_signed and entry.forwarding.passes(b"traceparent"):
+            attempt.lines += header(context.trace_id, int.from_bytes(span.span_id), context.flags)
 
     def attempt_ended(
         self, url: str, kind: Kind, result: str, outcome: Outcome | None, took: float
     ) -> None:
         self._recorder.attempt_ended(url, kind, result, outcome, took)
         status, answer = (outcome.status, outcome.grpc_status) if outcome else (0, None)
-        span = self._attempts.pop(kind, None)
-        if span is None:  # its client left before it began
+        if kind not in self._attempts:  # its client left before it began
             return
-        about: Attributes = {"retry_proxy.attempt.result": str(result), "retry_proxy.url": url}
+        span, about = self._attempts.pop(kind)
+        about["retry_proxy.attempt.result"], about["retry_proxy.url"] = result, url
         if isinstance(outcome, Response) and not outcome.synthetic:
             about["network.protocol.version"] = outcome.version
         if answer is not None:
@@ -118,24 +119,30 @@ class SampledTrace(Trace):
             error = str(answer)
         elif result not in ("ok", "cancelled"):
             error = "rule" if result == "status" else str(result)
-        _end(span, about, status, error)
+        self._end(span, about, status, error)
 
     def wait_ended(self, cause: Cause, took: float) -> None:
         self._recorder.wait_ended(cause, took)
-        if self._server.is_recording():  # under dedupe, the work can outlast the request
-            about = {"retry_proxy.wait.cause": cause.value, "retry_proxy.wait.duration": took}
-            self._server.add_event("wait", about, time.time_ns() - round(took * 1e9))
+        if not self._server.end_time_unix_nano:  # under dedupe, the work can outlast the request
+            began = time.time_ns() - round(took * 1e9)
+            about: dict[str, Any] = {
+                "retry_proxy.wait.cause": cause,
+                "retry_proxy.wait.duration": took,
+            }
+            self._exporter.add_event(self._server, "wait", began, about)
 
     def finished(
         self, request: Request, status: int, abort: Abort | None, result: Result | None
     ) -> None:
         self._recorder.finished(request, status, abort, result)
-        about: Attributes = {"retry_proxy.attempts": result.state.attempts if result else 0}
+        about, subject = self._about, self._recorder.route
+        about["retry_proxy.route"] = subject
+        about["retry_proxy.attempts"] = result.state.attempts if result else 0
         if result and isinstance(route := result.state.config, RouteConfig):
             path, prefix = route.match.path, route.match.prefix
             about["http.route"] = template = masked_path(path or f"{prefix}/*")
-            if path or prefix:  # otherwise the route's name says more
-                self._server.update_name(f"{name_of(self._method)} {template}")
+            subject = template if path or prefix else subject  # the name says more than `/*`
+        self._server.name = f"{self._name} {subject}"
         fallback = result and result.served_by
         if fallback:
             about["retry_proxy.fallback"] = fallback
@@ -151,22 +158,28 @@ class SampledTrace(Trace):
             # A 4xx is no error of a server's, and neither is a whole response from a fallback.
             if abort.reason in _CUT or not (400 <= meant < 500 or fallback):
                 error = abort.reason.value
-        _end(self._server, about, status, error)
+        self._end(self._server, about, status, error)
+
+    def _span(self, kind: Span.SpanKind.ValueType, parent: bytes, where: int) -> Span:
+        trace_id, _, flags, state, _ = self._context
+        span = Span(name=self._name, kind=kind, flags=flags | where, parent_span_id=parent)
+        span.trace_id, span.span_id = trace_id.to_bytes(16), (getrandbits(64) or 1).to_bytes(8)
+        span.start_time_unix_nano = time.time_ns()
+        if state and len(state) <= LONGEST_STATE and state.isascii():
+            span.trace_state = state.decode()
+        return span
+
+    def _end(self, span: Span, about: Attributes, status: int, error: str | None) -> None:
+        if status:
+            about["http.response.status_code"] = status
+        if error is not None:
+            about["error.type"], span.status.code = error, Status.STATUS_CODE_ERROR
+        self._exporter.end(span, about)
 
 
 def name_of(method: Attributes) -> str:
     name = method["http.request.method"]
     return "HTTP" if name == OTHER else str(name)
-
-
-def _end(span: Span, about: Attributes, status: int, error: str | None) -> None:
-    if status:
-        about["http.response.status_code"] = status
-    if error is not None:
-        about["error.type"] = error
-        span.set_status(StatusCode.ERROR)
-    span.set_attributes(about)
-    span.end()
 
 
 def of_method(method: str, known: frozenset[str]) -> Attributes:
@@ -199,5 +212,5 @@ def of_client(url: Url, target: str) -> Attributes:
     return {"url.full": url.origin + path, "server.address": url.host, "server.port": url.port}
 
 
-def traceparent(trace_id: int, span_id: int, flags: int) -> bytes:
-    return b"00-%032x-%016x-%02x" % (trace_id, span_id, flags)
+def header(trace_id: int, span_id: int, flags: int) -> bytes:
+    return b"\r\ntraceparent: 00-%032x-%016x-%02x" % (trace_id, span_id, flags)
