@@ -110,7 +110,7 @@ def test_a_compressed_stream_is_judged_when_its_first_event_is_flushed():
 @pytest.mark.parametrize(
     ("expression", "yes", "no"),
     [
-        ("a", ["0", "true", '"x"', "[0]"], ["null", "false", '""', "[]", "{}"]),
+        ("a", ["0", "true", '"x"', "[0]", "NaN", '"\\ud83d"'], ["null", "false", '""', "[]", "{}"]),
         ("!a", ["false"], ["true", "nope", '"\\xff"']),
         ("contains(a, 'x')", ['"xy"'], ["null", "1"]),
         ("a > `1`", ["2"], ['"2"', "9" * 5000]),

@@ -32,14 +32,14 @@ class JsonObject(Mapping[str, Any]):
 
 def parse(data: bytes, strict: bool) -> Any:
     """Raises ValueError or RecursionError; if `strict`, also where parsers might disagree."""
-    decode = _decode_strictly if strict else msgspec.json.decode
-    if not data.lstrip().startswith(b"{"):
-        return decode(data)
-    if not strict:
-        return JsonObject(_members(data), decode)
-    data.decode()  # msgspec does not check that the text which it skips is UTF-8
-    pairs = [(name.text, text) for name, text in _members_with_repeats(data).items()]
-    return JsonObject(_without_repeats(pairs), decode)
+    try:
+        if not strict:
+            return JsonObject(_members(data), _decode)
+        data.decode()  # msgspec does not check that the text which it skips is UTF-8
+        pairs = [(name.text, text) for name, text in _members_with_repeats(data).items()]
+        return JsonObject(_without_repeats(pairs), _decode_strictly)
+    except msgspec.DecodeError:  # it may be JSON, but no object
+        return _decode_strictly(data) if strict else _decode(data)
 
 
 class _Name:
@@ -54,6 +54,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(pairs) > 1 and len({name.casefold() for name, _ in pairs}) < len(pairs):
         raise ValueError
     return dict(pairs)
+
+
+def _decode(text: bytes) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:  # Python also takes NaN, and half of a surrogate pair
+        return json.loads(str(text, "utf-8"))
 
 
 def _decode_strictly(text: bytes) -> Any:

@@ -67,7 +67,7 @@ def _names_another_document(extensions: Any, text: str) -> bool:
         return extensions is not None
     if any(map(_OVERRIDES.search, extensions.keys() - {"persistedQuery"})):
         return True
-    sha256 = hashlib.sha256(text.encode()).hexdigest()
+    sha256 = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
     stored = extensions.get("persistedQuery", {"sha256Hash": sha256})
     return not isinstance(stored, dict) or stored.get("sha256Hash") != sha256
 

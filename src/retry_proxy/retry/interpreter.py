@@ -1,6 +1,5 @@
 """The JMESPath library, with its mistakes found at load and a limit on the work of a search."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import jmespath
@@ -26,10 +25,7 @@ class Interpreter(TreeInterpreter):
         super().__init__()
         self._tree = _parse(text)
         self._steps = 0
-        self._visitors = {}
-        for node in self.nodes():
-            _validate(node)
-            self._visitors[node["type"]] = getattr(self, f"visit_{node['type']}")
+        self._visitors = {kind: getattr(self, f"visit_{kind}") for kind in _kinds(self._tree)}
 
     def search(self, value: Any) -> Any:
         """None if it takes too long, or meets a type that a function or `<` cannot take."""
@@ -51,15 +47,6 @@ class Interpreter(TreeInterpreter):
 
     visit_identity = visit_current
 
-    def nodes(self) -> Iterator[Node]:
-        level = [self._tree]
-        for _ in range(DEEPEST):
-            yield from level
-            level = [each for node in level for each in node["children"] if isinstance(each, dict)]
-            if not level:
-                return
-        raise ValueError("this expression is nested too deeply; split it over several rules")
-
 
 def _parse(text: str) -> Node:
     if len(text) > LONGEST:
@@ -73,6 +60,15 @@ def _parse(text: str) -> Node:
             f"this is not a JMESPath expression{place}; "
             "write text in single quotes and numbers in backticks, as in a=='x' || b==`429`"
         ) from None
+
+
+def _kinds(node: Node, depth: int = 1) -> set[str]:
+    """The types of the nodes in a tree, each of which is validated."""
+    if depth > DEEPEST:
+        raise ValueError("this expression is nested too deeply; split it over several rules")
+    _validate(node)
+    below = [_kinds(each, depth + 1) for each in node["children"] if isinstance(each, dict)]
+    return {node["type"]}.union(*below)
 
 
 def _validate(node: Node) -> None:
