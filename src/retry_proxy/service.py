@@ -5,7 +5,9 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -265,17 +267,25 @@ async def serve(settings: Settings) -> None:
         elif is_ctrl_c:  # some container runtimes send SIGTERM twice, and mean no hurry
             service.hurry()
 
-    loop.add_signal_handler(signal.SIGTERM, on_signal, False)
-    loop.add_signal_handler(signal.SIGINT, on_signal, True)
-    loop.add_signal_handler(signal.SIGHUP, service.ask_for_reload)
-    loop.add_signal_handler(signal.SIGUSR1, service.shed_clients)
+    actions: dict[int, Callable[[], None]] = {
+        signal.SIGTERM: partial(on_signal, False),
+        signal.SIGINT: partial(on_signal, True),
+        signal.SIGHUP: service.ask_for_reload,
+        signal.SIGUSR1: service.shed_clients,
+    }
+    # Not the loop's own handlers: it ends by restoring the default, which a late signal would meet.
+    for number in actions:
+        signal.signal(number, lambda number, _: loop.call_soon_threadsafe(actions[number]))
     try:
         await service.start()
         # What exists now is permanent, and need not be walked by every full collection.
         gc.collect()
         gc.freeze()
+        gc.enable()
         await service.stop(await delay)
     finally:
+        for number in actions:
+            signal.signal(number, signal.SIG_IGN)
         log.close()
 
 

@@ -1,6 +1,7 @@
 import signal
 import socket
 import threading
+import time
 
 import pytest
 
@@ -95,6 +96,15 @@ def test_a_second_sigterm_does_not_cut_the_drain_short(upstream, proxy):
     running.process.terminate()
     assert client.read_response().status == 201
     assert running.process.wait(20) == 0
+
+
+def test_signals_in_the_last_moments_do_not_change_the_exit_status(proxy):
+    process = proxy(one_route("unix:/nonexistent")).process
+    deadline = time.monotonic() + 20
+    while process.poll() is None and time.monotonic() < deadline:
+        process.terminate()
+        time.sleep(0.001)
+    assert process.returncode == 0
 
 
 # The loop runs on until its threads have ended. This one holds it for as long as ten probes take.
