@@ -218,3 +218,16 @@ def test_attempts_that_go_at_once_to_other_entries_need_no_room():
       policy: {retry: {errors: []}, timeouts: {total: 2s}, pause: {scope: %s}}
     """
     assert (len(warnings(file % "route")), len(warnings(file % "url"))) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("store", "keys"),
+    [
+        ("url: 'redis://:${TOKEN}@a'", []),
+        ("url: 'redis://a', password: '${TOKEN}'", []),
+        ("url: 'redis://:x@a'", ["store.url"]),
+        ("url: 'redis://a', password: x", ["store.password"]),
+    ],
+)
+def test_a_stores_password_belongs_in_a_variable(store, keys):
+    assert [key for _, key, _ in warnings(f"store: {{{store}}}\n" + routes(""))] == keys

@@ -310,3 +310,14 @@ def test_a_stores_url_may_hold_its_password_and_name_valkey():
     store = table(MINIMAL + "store: {url: 'valkeys://:p%40ss@host'}").store
     assert (store.url.scheme, store.url.host, store.password) == ("rediss", "host", "p@ss")
     assert "p%40ss" not in repr(store.url)
+
+
+def test_too_many_urls_or_inherited_rules_in_all_are_refused():
+    routes = [{"name": f"r{n}", "upstream": "u"} for n in range(201)]
+    many = {"u": {"urls": [f"http://h{n}" for n in range(250)]}}
+    assert "over 50,000 URLs" in refusal({"upstreams": many, "routes": routes})
+    policies = {"default": {"retry": {"rules": [{"when": {"statuses": 503}}] * 500}}}
+    file = {"upstreams": {"u": {"urls": "http://h"}}, "policies": policies, "routes": routes}
+    assert len({id(route.policy) for route in table(file).routes}) == 1
+    file["routes"] = [route | {"policy": {"hedge": "on"}} for route in routes]
+    assert "over 100,000 rules" in refusal(file)

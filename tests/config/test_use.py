@@ -265,3 +265,16 @@ def test_files_cannot_add_text_without_limit(load, tmp_path):
     (tmp_path / "key").write_text("x" * 1_000_000)
     with pytest.raises(ConfigError, match=r"too much text|more than 150,000"):
         load(HEADER % ("key}${file:" * 5000 + "key"))
+
+
+@pytest.mark.parametrize(
+    ("edits", "added"), [("{}", []), ("{set: {cookie: a}}", [(b"cookie", b"a")])]
+)
+def test_a_named_upstream_still_gets_none_of_the_clients_cookies(load, edits, added):
+    stripe, own = load(
+        f"upstreams: {{mine: {{urls: 'http://own', request_headers: {edits}}}}}\n"
+        "routes: [{use: stripe, upstream: mine, listen: 1}, {name: own, upstream: mine}]"
+    ).routes
+    assert not stripe.upstream.passes(b"cookie")
+    assert stripe.upstream.forwarding.added == added
+    assert own.upstream.passes(b"cookie") == (not added)

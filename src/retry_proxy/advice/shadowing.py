@@ -1,10 +1,11 @@
 """Routes and rules that earlier ones leave nothing for."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from urllib.parse import urlencode
 
 from retry_proxy.http import heads
-from retry_proxy.http.matching import Match, ValueTests, satisfies
+from retry_proxy.http.matching import Match, Pattern, ValueTests, satisfies
 from retry_proxy.http.messages import Request
 from retry_proxy.http.outcome import Fault, GrpcStatus
 from retry_proxy.retry.rules import Rule
@@ -16,8 +17,12 @@ Faults = set[int | GrpcStatus | Fault]
 def shadowed(matches: Sequence[Match]) -> Iterator[tuple[int, int]]:
     """The position of each such route, and of the first that takes all its requests."""
     matcher, reachable = Matcher(matches), 0  # a set of routes, as the matcher has them
+    by_regex: dict[Pattern | None, int] = defaultdict(int)
     for index, match in enumerate(matches):
         rivals = reachable & matcher.candidates(_example(match), match.path or match.prefix)
+        if match.path is None:  # then no other regex is known to take all its requests
+            rivals &= by_regex[None] | by_regex[match.regex]
+        by_regex[match.regex] |= 1 << index
         while rivals and not _covers(matches[first := (rivals & -rivals).bit_length() - 1], match):
             rivals &= rivals - 1
         if rivals:

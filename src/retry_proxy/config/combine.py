@@ -6,7 +6,7 @@ Each file is checked by itself, so it keeps its own policies, and its problems k
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from retry_proxy.config import inherit
 from retry_proxy.config.document import Document
@@ -14,9 +14,11 @@ from retry_proxy.config.inherit import Layer
 from retry_proxy.config.policy_schema import PolicySection
 from retry_proxy.config.problems import ConfigError, KeyPath, Problem
 from retry_proxy.config.schema import FileSection, RouteSection, UseSection
-from retry_proxy.config.upstream_schema import entries_at
+from retry_proxy.config.upstream_schema import UpstreamSection, entries_at
 
 MOST_ROUTES = 20_000
+MOST_URLS = 50_000  # each route has a breaker for each of its URLs
+MOST_RULES = 100_000  # each distinct policy has a copy of those that it inherits
 
 # The other keys of an entry with `use` simply replace those of each route that it stands for.
 _COMBINED = {"name", "match", "strip_prefix", "policy", "upstream"}
@@ -28,11 +30,11 @@ class Config:
 
     file: FileSection
     document: Document
-    sources: list[tuple[FileSection, Document]]  # as written: this file, and those that it uses
+    sources: dict[KeyPath, FileSection]  # this file and those that it uses, as written, by place
+    moved: dict[KeyPath, tuple[Document, KeyPath]]  # where the first steps of a path lead
     layers: list[list[Layer]] = field(default_factory=list)  # of each route's policy
     policies: list[PolicySection] = field(default_factory=list)  # those layers, merged
     entries: dict[int, RouteSection] = field(default_factory=dict)  # each used route's `use`
-    moved: dict[KeyPath, tuple[Document, KeyPath]] = field(default_factory=dict)
 
     def locate(self, path: KeyPath) -> tuple[Document, KeyPath]:
         """The document that has a key of `file`, and the key's path in there."""
@@ -50,6 +52,9 @@ class Config:
         document, there = self.locate(path)
         return document.problem(there, message)
 
+    def refuse(self, path: KeyPath, message: str) -> NoReturn:
+        raise ConfigError([self.problem(path, message)])
+
     def line(self, path: KeyPath) -> str:
         """In words, with the file's name unless it is the main one."""
         place = self.problem(path, "")
@@ -65,18 +70,26 @@ class Config:
 
 def combine(file: FileSection, document: Document, load: Callable[[Path], Config]) -> Config:
     """Raises ConfigError."""
-    combiner = _Combiner(Config(file, document, [(file, document)]))
+    home = ("files", document.source)
+    config = Config(file, document, {home: file}, {home: (document, ())})
+    combiner = _Combiner(config)
     for position, route in enumerate(file.routes):
         path = ("routes", position)
-        layers = inherit.layers(file.policies, Layer(None, (*path, "policy"), route.policy))
+        top = Layer(None, (*home, *path, "policy"), route.policy)
+        layers = inherit.layers(file.policies, home, top)
         if isinstance(route, UseSection):
             combiner.use(route, path, layers, load(route.use))
         else:
             combiner.add(route, layers, document, path)
-    parts = {"routes": tuple(combiner.routes.values()), "upstreams": combiner.upstreams}
-    combiner.config.file = file.model_copy(update=parts)
-    combiner.config.policies += inherit.merge_all(combiner.config.layers)
-    return combiner.config
+    routes, upstreams = tuple(combiner.routes.values()), combiner.upstreams
+    config.file = file.model_copy(update={"routes": routes, "upstreams": upstreams})
+    config.policies += inherit.merge_all(config.layers)
+    choices = (choice for route in routes for choice in route.upstreams)
+    if sum(len(upstreams[it].urls if isinstance(it, str) else it) for it in choices) > MOST_URLS:
+        config.refuse(("routes",), f"they have over {MOST_URLS:,} URLs between them; use fewer")
+    if sum({id(it): len(it.retry.rules) for it in config.policies}.values()) > MOST_RULES:
+        config.refuse(("routes",), f"their policies have over {MOST_RULES:,} rules; share more")
+    return config
 
 
 class _Combiner:
@@ -91,18 +104,18 @@ class _Combiner:
         config, path = self.config, ("routes", len(self.routes))
         config.moved[path] = home, at
         if route.name in self.routes:
-            message = "a route here is named as an earlier one is; give this entry its own name"
-            raise ConfigError([config.problem(config.entry_of(len(self.routes)), message)])
+            self._clash("a route here is named as an earlier one is")
         if len(self.routes) == MOST_ROUTES:
-            message = f"with all that is used, there are over {MOST_ROUTES:,} routes; use fewer"
-            raise ConfigError([config.problem(path, message)])
+            config.refuse(
+                path, f"with all that is used, there are over {MOST_ROUTES:,} routes; use fewer"
+            )
         self.routes[route.name] = route
-        config.layers.append([_moved(layer, at, path) for layer in layers])
+        config.layers.append(layers)
 
     def use(self, entry: UseSection, at: KeyPath, over: list[Layer], used: Config) -> None:
         main, moved = self.config.document, self.config.moved
-        if all(used.document is not known for _, known in self.config.sources):
-            self.config.sources += used.sources
+        self.config.sources |= used.sources
+        moved |= {home: used.moved[home] for home in used.sources}
         prefix = f"{entry.name}-" if entry.name else ""
         # The main file's `default` is laid over the used policy only if the entry names it.
         is_named = entry.given("policy") and entry.policy.extends == inherit.DEFAULT
@@ -114,10 +127,10 @@ class _Combiner:
         for position, route in enumerate(used.file.routes):
             path = ("routes", index := len(self.routes))
             self.config.entries[index] = entry
-            moved[*path, "entry"], moved[*path, "file"] = (main, at), (used.document, ())
-            moved |= {(*path, name): (main, (*at, name)) for name in replacing}
-            if entry.name:
-                moved[*path, "name"] = main, (*at, "name")
+            moved[*path, "entry"] = main, at
+            moved |= {
+                (*path, key): (main, (*at, key)) for key in (*replacing, *entry.given("name"))
+            }
             changes: dict[str, Any] = {"name": prefix + route.name}
             if route.fallback and isinstance(name := route.fallback.upstream, str):
                 other = {"upstream": self._adopt(name, entry, used)}
@@ -132,11 +145,18 @@ class _Combiner:
             elif entry.upstream:
                 changes["upstream"] = entry.upstream
                 moved[*path, "upstream"] = main, (*at, "upstream")
-            self.add(route.behind(entry, changes), [], used.document, ("routes", position))
-            self.config.layers[index] += [
-                *(_moved(layer, (), (*path, "file")) for layer in used.layers[position]),
-                *(_moved(layer, at, (*path, "entry")) for layer in over),
-            ]
+            combined = route.behind(entry, changes)
+            if isinstance(route.upstream, str) and isinstance(entry.upstream, str):
+                combined = self._still_removing(combined, used.file.upstreams[route.upstream])
+            self.add(combined, used.layers[position] + over, used.document, ("routes", position))
+
+    def _still_removing(self, route: RouteSection, replaced: UpstreamSection) -> RouteSection:
+        """What a replaced upstream was not to get, its successor gets only if it sets that."""
+        edits, successor = route.request_headers, self.upstreams[str(route.upstream)]
+        given = {name.lower() for name in (*successor.request_headers.set, *edits.remove)}
+        more = (name for name in replaced.request_headers.remove if name.lower() not in given)
+        edits = edits.model_copy(update={"remove": (*edits.remove, *more)})
+        return route.model_copy(update={"request_headers": edits})
 
     def _adopt(self, name: str, entry: UseSection, used: Config) -> str:
         """Take over an upstream of a used file. Returns its name here."""
@@ -145,14 +165,9 @@ class _Combiner:
         self.upstreams.setdefault(ours, used.file.upstreams[name])
         is_ours = self.config.moved.setdefault(("upstreams", ours), place) == place
         if not is_ours or ours in self.config.file.upstreams:
-            message = f"another upstream is also called {ours}; give this entry another name"
-            raise ConfigError(
-                [self.config.problem(self.config.entry_of(len(self.routes)), message)]
-            )
+            self._clash(f"another upstream is also called {ours}")
         return ours
 
-
-def _moved(layer: Layer, old: KeyPath, new: KeyPath) -> Layer:
-    if layer.path is None or layer.path[: len(old)] != old:
-        return layer
-    return Layer(layer.name, (*new, *layer.path[len(old) :]), layer.section)
+    def _clash(self, what: str) -> NoReturn:
+        entry = self.config.entry_of(len(self.routes))
+        self.config.refuse(entry, f"{what}; give this entry its own name")

@@ -1,5 +1,6 @@
 """From a policy's merged sections to the slotted values that requests are served with."""
 
+from functools import lru_cache
 from itertools import chain
 from math import inf
 
@@ -49,7 +50,7 @@ def compile_policy(section: keys.PolicySection) -> Policy:
 def compile_rules(retry: keys.RetrySection) -> list[Rule]:
     """The operator's rules, then one for what the policy itself lists."""
     standard = Rule(
-        statuses=frozenset(chain(*retry.statuses)),
+        statuses=_statuses(retry.statuses),
         grpc_statuses=frozenset(retry.grpc_statuses),
         errors=frozenset(retry.errors),
         headers=(),
@@ -67,7 +68,7 @@ def header_tests(headers: dict[str, Wanted]) -> ValueTests:
 def _rule(rule: keys.RuleSection, retry: keys.RetrySection) -> Rule:
     wait, in_body = rule.wait_header, rule.wait_json
     return Rule(
-        statuses=frozenset(chain(*rule.when.statuses)),
+        statuses=_statuses(rule.when.statuses),
         grpc_statuses=frozenset(rule.when.grpc_statuses),
         errors=frozenset(rule.when.errors),
         headers=header_tests(rule.when.headers),
@@ -81,6 +82,11 @@ def _rule(rule: keys.RuleSection, retry: keys.RetrySection) -> Rule:
         json=rule.when.json,
         wait_json=WaitJson(in_body.path, in_body.format) if in_body else None,
     )
+
+
+@lru_cache(maxsize=1024)  # a set of a hundred takes 8 KiB, and many policies may inherit it
+def _statuses(ranges: tuple[range, ...]) -> frozenset[int]:
+    return frozenset(chain(*ranges))
 
 
 def _timeouts(section: keys.TimeoutsSection) -> Timeouts:
@@ -111,7 +117,7 @@ def _breaker(section: keys.BreakerSection) -> BreakerSettings:
     if section.failure_ratio or section.slow:
         limits = section.failure_ratio or inf, section.slow or inf, section.slow_ratio
         ratios = RatioSettings(*limits, section.window, section.min_requests)
-    statuses = None if section.statuses is None else frozenset(chain(*section.statuses))
+    statuses = None if section.statuses is None else _statuses(section.statuses)
     return BreakerSettings(section.failures, section.hold, section.open_for, ratios, statuses)
 
 

@@ -8,6 +8,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from typing import Any
 
 from retry_proxy.config import inherit
@@ -71,16 +72,15 @@ def changes(old: Config, new: Config) -> Iterator[tuple[str | None, Change]]:
 
 def digest(config: Config) -> str:
     """Names what the files say. Secrets are left out, or guesses could be tested against it."""
-    dumps = [_masked(file.model_dump(exclude_unset=True), it.root) for file, it in config.sources]
+    files = config.sources.items()
+    dumps = [_masked(file.model_dump(exclude_unset=True), config.written(at)) for at, file in files]
     return hashlib.sha256(json.dumps(dumps).encode()).hexdigest()[:12]
 
 
 def settings_of(config: Config, index: int) -> Iterator[Setting]:
     yield from _own(config, index)
-    route = config.file.routes[index]
-    for name in (route.upstream, route.fallback and route.fallback.upstream):
-        if isinstance(name, str):
-            yield from _settings(config.file.upstreams[name], ("upstreams", name))
+    for name in config.file.routes[index].named:
+        yield from _settings(config.file.upstreams[name], ("upstreams", name))
 
 
 def variables_at(config: Config, *path: str | int) -> str:
@@ -145,7 +145,7 @@ def _masked(dumped: Any, written: Any, hides_numbers: bool = False) -> Any:
         below = written if isinstance(written, dict) else dict.fromkeys(dumped, written)
         return {key: _masked(item, below.get(key), hides_numbers) for key, item in dumped.items()}
     if isinstance(dumped, tuple):
-        items = written if isinstance(written, list) else [written] * len(dumped)
+        items = chain(written, repeat(None)) if isinstance(written, list) else repeat(written)
         return [_masked(*each, hides_numbers) for each in zip(dumped, items, strict=False)]
     dumped = Public("off") if dumped is None else dumped
     return (

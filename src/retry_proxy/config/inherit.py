@@ -32,8 +32,8 @@ def presets() -> dict[str, PolicySection]:
     return {name: PolicySection.model_validate(policy) for name, policy in root.items()}
 
 
-def layers(policies: Mapping[str, PolicySection], top: Layer) -> list[Layer]:
-    """The stack from the built-in `default` up to `top`.
+def layers(policies: Mapping[str, PolicySection], home: KeyPath, top: Layer) -> list[Layer]:
+    """The stack from the built-in `default` up to `top`, in the file whose place is `home`.
 
     A name means the file's policy the first time that it comes up, and the built-in one after
     that. So a file's `default` starts from ours, and its `batch` may extend our `batch`.
@@ -42,16 +42,12 @@ def layers(policies: Mapping[str, PolicySection], top: Layer) -> list[Layer]:
     while stack[-1].path is not None or stack[-1].name != DEFAULT:
         name = stack[-1].section.extends or DEFAULT
         if name in policies and name not in used:
-            stack.append(Layer(name, ("policies", name), policies[name]))
+            stack.append(Layer(name, (*home, "policies", name), policies[name]))
         else:
             name = name if name in presets() else DEFAULT
             stack.append(Layer(name, None, presets()[name]))
         used.add(name)
     return stack[::-1]
-
-
-def merge(stack: list[Layer]) -> PolicySection:
-    return reduce(_over, (layer.section for layer in stack))
 
 
 def merge_all(stacks: list[list[Layer]]) -> Iterator[PolicySection]:
@@ -60,7 +56,7 @@ def merge_all(stacks: list[list[Layer]]) -> Iterator[PolicySection]:
     for stack in stacks:
         key = tuple(id(it.section) for it in stack if it.section.model_fields_set - {"extends"})
         if key not in merged:
-            merged[key] = merge(stack)
+            merged[key] = reduce(_over, (layer.section for layer in stack))
         yield merged[key]
 
 

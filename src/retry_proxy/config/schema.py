@@ -29,6 +29,7 @@ from retry_proxy.config.section import (
 from retry_proxy.config.settings import Listener
 from retry_proxy.config.upstream_schema import RequestHeadersSection, StoreSection, UpstreamSection
 from retry_proxy.config.values import JsonValue
+from retry_proxy.net.url import Url
 
 SMALLEST_HEAD = 1024
 LARGEST_HEAD = 16 * 1024 * 1024
@@ -179,6 +180,15 @@ class RouteSection(Section):
         """The prefix that is taken off the path."""
         own = unquote(self.match.prefix or "").rstrip("/") if self.strip_prefix else ""
         return self._stripped_first + own
+
+    @property
+    def upstreams(self) -> list[str | tuple[Url, ...]]:
+        """Its own, then its fallback's."""
+        return [each for each in (self.upstream, self.fallback and self.fallback.upstream) if each]
+
+    @property
+    def named(self) -> list[str]:
+        return [each for each in self.upstreams if isinstance(each, str)]
 
     def behind(self, entry: "RouteSection", changes: dict[str, Any]) -> Self:
         """A copy, for an entry with `use`, which strips its own prefix first."""
