@@ -25,3 +25,17 @@ def test_the_core_names_no_feature():
     ]
     assert len(core) > 20
     assert [path.name for path in core if feature.search(path.read_text())] == []
+
+
+def test_no_private_name_of_aiohttp_is_used():
+    files = [path for path in SOURCE.rglob("*.py") if "from aiohttp" in path.read_text()]
+    users = {str(path.relative_to(SOURCE)) for path in files}
+    private = {
+        file
+        for file, owner, node in attributes()
+        if file in users
+        and node.attr.startswith("_")
+        and owner not in ("self", "super()")
+        and node.attr[1] != "_"
+    }
+    assert private == set()

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import os
 import signal
 import sys
@@ -11,8 +12,10 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from aiohttp import web
+
 from retry_proxy import __version__
-from retry_proxy.admin.app import Admin
+from retry_proxy.admin.app import admin_app
 from retry_proxy.advice import check
 from retry_proxy.config import effective
 from retry_proxy.config.problems import ConfigError, Problem
@@ -20,7 +23,7 @@ from retry_proxy.config.settings import Settings, explained
 from retry_proxy.config.values import UNMATCHED
 from retry_proxy.config.watch import WatchedFile
 from retry_proxy.downstream.http1 import last_response
-from retry_proxy.downstream.server import QUIET_FOR, Server
+from retry_proxy.downstream.server import QUIET_FOR
 from retry_proxy.features.control.overrides import Control
 from retry_proxy.http.messages import Request
 from retry_proxy.http.outcome import Abort, Reason
@@ -83,19 +86,21 @@ class Service:
     async def start(self) -> None:
         """Raises ConfigError."""
         settings = self._settings
-        admin = Admin(
+        app = admin_app(
             self.metrics,
             lambda: not self._listeners.closing,
             self._control,
             settings.token,
             self.settings_of,
         )
-        self._admin = Server(admin)
+        self._admin = web.AppRunner(app, access_log=None, keepalive_timeout=75, shutdown_timeout=1)
+        await self._admin.setup()
+        assert self._admin.server is not None
         if (fleet := self._handler.router.fleet) is not None:
             await fleet.ready()
         own = self._handler.router.table.listeners
         with self._listeners.changing_to(own), explained(settings.admin_listen, "--admin-listen"):
-            self._admin_listener = Listener(settings.admin_listen, self._admin)
+            self._admin_listener = Listener(settings.admin_listen, self._admin.server)
         self.addresses = self._listeners.addresses
         self.admin_addresses = self._admin_listener.addresses
         self._watchers = [asyncio.create_task(self._watch())]
@@ -157,8 +162,7 @@ class Service:
         if self._records is not None:
             self._records.close()
         self._admin_listener.close()
-        for client in list(self._admin.clients):
-            client.interrupt()
+        await self._admin.cleanup()
         if self._tracing is not None:
             await self._tracing.close()
         self._log.event("info", "stopped", unfinished=unfinished)
@@ -296,5 +300,7 @@ def _tune_process(loop: asyncio.AbstractEventLoop, log: Log) -> None:
         log.event("error", "internal_error", error=cause)
 
     loop.set_exception_handler(report)
+    # aiohttp would print a traceback, with the request in it, for junk sent to the admin listener.
+    logging.getLogger("aiohttp").setLevel(logging.CRITICAL)
     # While a reload parses in its thread, the loop waits this long for the GIL after each syscall.
     sys.setswitchinterval(0.0005)

@@ -91,4 +91,3 @@ def test_run_imports_nothing_that_only_other_commands_need():
         ".".join(name.split(".")[:2]) for name in ours if name.startswith(("cli", "simulator"))
     }
     assert commands == {"cli", "cli.run"}
-    assert "aiohttp" not in modules

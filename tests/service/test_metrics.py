@@ -6,11 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 from retry_proxy import __version__
+from retry_proxy.admin.app import admin_app
+from retry_proxy.features.control.overrides import Control
 from retry_proxy.http.outcome import Reason
+from retry_proxy.net.timer import Clock
 from retry_proxy.telemetry.families import FAMILIES
+from retry_proxy.telemetry.log import Log
+from retry_proxy.telemetry.metrics import Metrics
 from tests.support.process import ROOT, free_port, one_route, program, until
 from tests.support.upstream import hang, hang_up, raw, reply
-from tests.support.wire import Client, chunk, head, request_bytes
+from tests.support.wire import chunk, head, request_bytes
 
 
 def series(running, name, *labels):
@@ -122,18 +127,19 @@ def test_every_request_is_counted_once_whatever_happens(upstream, proxy):
     assert running.metric("attempts_total") >= len(app.requests)
 
 
-def test_the_admin_listener_serves_its_pages_on_one_connection_and_refuses_the_rest(proxy):
-    running = proxy(one_route("unix:/nonexistent"))
-    with Client(running.admin_port) as admin:
-        for path in ("/", "/healthz", "/readyz", "/metrics", "/status?x"):
-            assert [admin.request(method, path).status for method in ("HEAD", "GET")] == [200, 200]
-        assert admin.request("GET", "/metrics").header("content-type").startswith("text/plain")
-        assert admin.request("POST", "/metrics").header("allow") == "GET, HEAD"
-        assert admin.request("GET", "/control/app").status == 405
-        assert admin.request("GET", "/metrics/x").status == 404
-        admin.send(b"junk\r\n\r\n")
-        assert admin.read_response().status == 400
-    assert running.events("internal_error") == []
+async def test_the_admin_listener_only_reads_and_readiness_follows_the_service(aiohttp_client):
+    ready, log = [True], Log("off", as_text=False)
+    clock, metrics = Clock(), Metrics(log, False, "_unmatched")
+    control = Control(clock, metrics, log)
+    admin = await aiohttp_client(
+        admin_app(metrics, lambda: ready[0], control, lambda: None, {}.get)
+    )
+    assert [(await admin.get(path)).status for path in ("/healthz", "/readyz")] == [200, 200]
+    ready[0] = False
+    assert [(await admin.get(path)).status for path in ("/healthz", "/readyz")] == [200, 503]
+    assert (await admin.post("/metrics")).status == 405
+    assert (await admin.get("/metrics")).content_type == "text/plain"
+    log.close()
 
 
 def test_the_manual_names_every_metric_and_every_reason_in_order():

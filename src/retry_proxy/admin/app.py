@@ -7,115 +7,76 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from aiohttp import web
+
 from retry_proxy import __version__
-from retry_proxy.downstream.request import ClientLimits, DownstreamRequest
-from retry_proxy.features.control.api import METHODS, ControlCalls, Token
+from retry_proxy.features.control.api import ControlCalls, Token
 from retry_proxy.features.control.overrides import Control
-from retry_proxy.http.body import WHOLE, Body
-from retry_proxy.http.matching import parameters
-from retry_proxy.http.messages import Request, Response
-from retry_proxy.http.outcome import Abort, Kind, Reason
+from retry_proxy.http.outcome import Kind
 from retry_proxy.protection.endpoint import Endpoint
 from retry_proxy.protection.health import Health, Replica
-from retry_proxy.retry.policy import WireSettings
 from retry_proxy.retry.route import Route
 from retry_proxy.telemetry.metrics import CONTENT_TYPE, Metrics
 from retry_proxy.telemetry.recorder import REASON, VIA, Recorder
 from retry_proxy.telemetry.timings import HISTORY, STEP, Batch, count, quantiles
 
 LATEST = 10  # seconds
-IDLE = 75.0  # for a client to send a head, or to read on
-
-_PAGES = ("/metrics", "/healthz", "/readyz", "/status")
-_TEXT = {"Content-Type": "text/plain; charset=utf-8"}
-_JSON = {"Content-Type": "application/json; charset=utf-8"}
-_WIRE = WireSettings(False, "wait", rewrite_urls=False, rewrite_cookies=False)
 
 Status = dict[str, Any]
 
 
-class Admin:
-    """Is given every request to the admin listener."""
+def admin_app(
+    metrics: Metrics,
+    is_ready: Callable[[], bool],
+    control: Control,
+    token: Token,
+    settings_of: Callable[[str], Status],
+) -> web.Application:
+    async def index(_: web.Request) -> web.Response:
+        return web.Response(text="/metrics\n/healthz\n/readyz\n/status\n")
 
-    client_limits = ClientLimits(header_size=64 * 1024, idle=IDLE, min_body_rate=None)
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
 
-    def __init__(
-        self,
-        metrics: Metrics,
-        is_ready: Callable[[], bool],
-        control: Control,
-        token: Token,
-        settings_of: Callable[[str], Status],
-    ) -> None:
-        self._metrics = metrics
-        self._is_ready = is_ready
-        self._control = control
-        self._calls = ControlCalls(control, token)
-        self._settings_of = settings_of
-
-    async def handle(self, request: DownstreamRequest) -> None:
-        try:
-            request.accept(_WIRE)
-            response = await self._answer(request)
-        except Abort as refusal:
-            response = _refusal(refusal)
-        try:
-            request.respond(response, response.lines, IDLE)
-            if response.length is None and request.method != "HEAD":
-                async for piece in self._metrics.page():
-                    request.write(piece)
-                    await request.drain()
-            await request.finish(WHOLE)
-        except Abort:
-            request.abort()
-
-    def reject(self, request: DownstreamRequest, abort: Abort) -> None:
-        with contextlib.suppress(Abort):
-            request.respond(response := _refusal(abort), response.lines, IDLE)
-
-    async def _answer(self, request: Request) -> Response:
-        """Raises Abort. The metrics page has no length: it is written as it is made."""
-        path = request.target.partition("?")[0]
-        allowed = METHODS.get(path.removeprefix("/").partition("/")[0])
-        if allowed is None and path not in ("/", *_PAGES):
-            raise Abort(Reason.NO_ROUTE, "there is no such page", 404)
-        if request.method not in (allowed or ("GET", "HEAD")):
-            return Response.of(405, {"Allow": ", ".join(allowed or ("GET", "HEAD"))})
-        if allowed:
-            return Response.of(200, _JSON, json.dumps(await self._calls.obey(request)))
-        if path == "/metrics":
-            return Response(200, [(b"Content-Type", CONTENT_TYPE.encode())], Body(), phrase=b"OK")
-        if path == "/status":
-            report = await self._status("history" in parameters(request.target))
-            # The encoder in C would hold the loop until it was done. This one lets go of the GIL.
-            text = await asyncio.to_thread("".join, json.JSONEncoder().iterencode(report))
-            return Response.of(200, _JSON, text + "\n")
+    async def readyz(_: web.Request) -> web.Response:
         # Upstreams are left out on purpose: an unready pod could not even serve a fallback.
-        if path == "/readyz" and not self._is_ready():
-            return Response.of(503, _TEXT, "shutting down\n")
-        words = {"/healthz": "ok", "/readyz": "ready", "/": "\n".join(_PAGES)}
-        return Response.of(200, _TEXT, words[path] + "\n")
+        if is_ready():
+            return web.Response(text="ready\n")
+        return web.Response(status=503, text="shutting down\n")
 
-    async def _status(self, with_history: bool) -> Status:
-        routes, store = [], self._metrics.store
-        for recorder, route in list(self._metrics.routes.values()):
-            routes.append(route_status(recorder, route, self._control))
-            if with_history:  # for `check --against`
-                routes[-1] |= _history(recorder, route)
-                routes[-1]["settings"] = self._settings_of(recorder.route)
+    async def page(request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE})
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(request)
+            if request.method != "HEAD":
+                async for piece in metrics.page():
+                    await response.write(piece)
+        return response
+
+    async def status(request: web.Request) -> web.Response:
+        routes = []
+        for recorder, route in list(metrics.routes.values()):
+            routes.append(route_status(recorder, route, control))
+            if "history" in request.query:  # for `check --against`
+                routes[-1] |= _history(recorder, route) | {"settings": settings_of(recorder.route)}
             await asyncio.sleep(0)
-        return {
+        store = metrics.store
+        report = {
             "version": __version__,
-            "ready": self._is_ready(),
-            "last_reload_successful": self._metrics.last_reload_successful,
+            "ready": is_ready(),
+            "last_reload_successful": metrics.last_reload_successful,
             "store": store and {"up": store.up, "members": store.members, "error": store.error},
             "routes": routes,
         }
+        # The encoder in C would hold the loop until it was done. This one lets go of the GIL.
+        text = await asyncio.to_thread("".join, json.JSONEncoder().iterencode(report))
+        return web.Response(text=text + "\n", content_type="application/json")
 
-
-def _refusal(abort: Abort) -> Response:
-    challenge = {"WWW-Authenticate": "Bearer"} if abort.status == 401 else {}
-    return Response.of(abort.status or 400, _JSON | challenge, json.dumps({"error": abort.message}))
+    app = web.Application()
+    handlers = {"": index, "metrics": page, "healthz": healthz, "readyz": readyz, "status": status}
+    app.add_routes(web.get(f"/{name}", handler) for name, handler in handlers.items())
+    app.add_routes(ControlCalls(control, token).routes())
+    return app
 
 
 def route_status(recorder: Recorder, route: Route, control: Control) -> Status:

@@ -9,6 +9,11 @@ The file is reloaded when it changes, or on SIGHUP. SIGTERM drains; a second Ctr
 """
 
 import argparse
+import contextlib
+import mimetypes
+import os
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import uvloop
@@ -62,7 +67,30 @@ def main(options: argparse.Namespace) -> int:
             raise ConfigError([Problem("FILE", None, (), "give one file, or --upstream URL")])
         flags["config"] = options.file
     settings = read_settings({name: value for name, value in flags.items() if value is not None})
+    with _lean_aiohttp():
+        import aiohttp.web  # noqa: F401
     from retry_proxy.service import serve
 
     uvloop.run(serve(settings))
     return 0
+
+
+@contextlib.contextmanager
+def _lean_aiohttp() -> Iterator[None]:
+    """On import it would load CAs, MIME types, compressors and speed-ups: some megabytes that the
+    admin listener has no use for."""
+    mimetypes.knownfiles.clear()
+    given = dict(os.environ)
+    speed_ups = ("AIOHTTP", "FROZENLIST", "MULTIDICT", "PROPCACHE", "YARL")
+    os.environ.update(
+        {f"{name}_NO_EXTENSIONS": "1" for name in speed_ups}, SSL_CERT_FILE=os.devnull
+    )
+    hidden = [name for name in ("brotli", "backports.zstd") if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(given)
+        for name in hidden:
+            del sys.modules[name]

@@ -15,24 +15,17 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from retry_proxy.config import units
 from retry_proxy.config import values as v
 from retry_proxy.config.problems import ConfigError, Problem, closest, require
-from retry_proxy.config.section import Choice, Section, ValueType, key, one_of, whole
+from retry_proxy.config.section import Choice, ValueType, key, one_of, whole
 from retry_proxy.net.listener import EVERYWHERE, Address
 from retry_proxy.net.url import parse_host
 
 PREFIX = "RETRY_PROXY_"
 WITHOUT_FILE = ("use", "upstream", "policy")  # the keys of a route that settings can give
-# A flag for one source of routes, or of the token, also beats the variables for the other.
-_RIVALS = {
-    "config": WITHOUT_FILE,
-    "use": ("config",),
-    "upstream": ("config",),
-    "admin_token": ("admin_token_file",),
-    "admin_token_file": ("admin_token",),
-}
 _LEVELS = one_of("debug", "info", "warning", "error")
 _ADDRESS = re.compile(r"(?:(?:\[([^\]]+)\]|([^:\[\]]*)):)?([0-9]{1,5})")
 
@@ -102,11 +95,13 @@ def _tracing(text: str) -> str:
     return text
 
 
-Listener = Annotated[Address, ValueType("address", parse_address)]
+Listener = Annotated[Address, NoDecode, ValueType("address", parse_address)]
 
 
-class Settings(Section):
+class Settings(BaseSettings):
     """What is fixed for the life of the process, unlike the file."""
+
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, extra="ignore")
 
     config: Path | None = key(None, "the YAML file of routes and policies")
     use: str | None = key(None, "serve this recipe, with no file")
@@ -170,12 +165,16 @@ def explained(address: Address, flag: str) -> Iterator[None]:
 
 def validated(flags: Mapping[str, str]) -> Settings:
     """The settings, whether or not they are enough to serve. Raises ConfigError."""
-    given = {name: value for name, _, value in _variables() if name in Settings.model_fields}
-    for flag in flags:
-        for name in _RIVALS.get(flag, ()):
-            given.pop(name, None)
+    given: dict[str, str | None] = dict(flags)
+    # A flag for one source of routes, or of the token, also beats the variables for the other.
+    if "config" in flags:
+        given = dict.fromkeys(WITHOUT_FILE) | given
+    elif "upstream" in flags or "use" in flags:
+        given["config"] = None
+    if "admin_token" in flags or "admin_token_file" in flags:
+        given = {"admin_token": None, "admin_token_file": None} | given
     try:
-        settings = Settings.model_validate({**given, **flags})
+        settings = Settings(**given)  # type: ignore[arg-type]
     except ValidationError as error:
         raise ConfigError(
             _problem(flags, str(each["loc"][0]), each["msg"].removeprefix("Value error, "))
@@ -191,20 +190,15 @@ def _problem(flags: Mapping[str, str], name: str, message: str) -> Problem:
     return Problem(flag_of(name) if name in flags else PREFIX + name.upper(), None, (), message)
 
 
-def _variables() -> Iterator[tuple[str, str, str]]:
-    """Those with our prefix that are not empty: the setting's name, the variable, and its value."""
-    for variable, value in os.environ.items():
-        if value and variable.upper().startswith(PREFIX):
-            yield variable[len(PREFIX) :].lower(), variable, value
-
-
 def _misspelt_variables() -> Iterator[Problem]:
     known = [name.upper() for name in Settings.model_fields]
-    for name, variable, _ in _variables():
-        if name.upper() not in known and not _INJECTED.search(variable):
-            stem = re.sub("_(file|path|url|addr|address)$", "", name)
-            if meant := closest(name, known, 0.8) or closest(stem, known, 0.8):
-                yield Problem(variable, None, (), f"no such setting; did you mean {PREFIX}{meant}?")
+    for variable, value in os.environ.items():
+        name = variable.upper().removeprefix(PREFIX)
+        if name == variable.upper() or name in known or not value or _INJECTED.search(variable):
+            continue
+        stem = re.sub("_(FILE|PATH|URL|ADDR|ADDRESS)$", "", name)
+        if meant := closest(name, known, 0.8) or closest(stem, known, 0.8):
+            yield Problem(variable, None, (), f"no such setting; did you mean {PREFIX}{meant}?")
 
 
 def read_settings(flags: Mapping[str, str]) -> Settings:

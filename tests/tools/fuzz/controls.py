@@ -3,10 +3,9 @@ and then just as it reads. Any other gets a 4xx that does not quote the token, a
 """
 
 import json
+from types import SimpleNamespace
 
 from retry_proxy.features.control.api import ControlCalls, Refusal
-from retry_proxy.http.body import Body
-from retry_proxy.http.messages import Request
 from tests.tools.fuzz.steered import Steered, run
 
 TOKEN = "hunter2"
@@ -40,21 +39,24 @@ def check(data):
 
 
 async def _call(header, body):
+    async def read():
+        return body
+
     steered = Steered()
-    request = Request("PUT", "/control")
-    request.header, request.body = lambda _: header, Body.of(body)
+    request = SimpleNamespace(method="PUT", headers={"Authorization": header}, read=read)
+    request.query, request.match_info, request.clone = {}, {}, lambda **_: request
     try:
-        status, text = 200, str(await ControlCalls(steered.control, lambda: TOKEN).obey(request))
-    except Refusal as refusal:
-        status, text = refusal.status, refusal.message
+        response = await ControlCalls(steered.control, lambda: TOKEN)._handle(request)
+    except Refusal as refusal:  # aiohttp sends it as the response
+        response = refusal
     overrides = steered.overrides()
-    assert TOKEN not in text
-    if status == 200:
+    assert TOKEN not in response.text
+    if response.status == 200:
         scheme, token = header.split()
         assert (scheme.lower(), token) == ("bearer", TOKEN)
         asked = json.loads(body).keys() - {"for"}
         assert asked
         assert overrides.keys() in (asked, set())  # one of a millisecond may be over
     else:
-        assert status in (400, 401, 413)
+        assert response.status in (400, 401)
         assert overrides == {}

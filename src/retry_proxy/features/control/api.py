@@ -1,36 +1,34 @@
 """The calls that steer the proxy: who may make them, and what they may say."""
 
-import asyncio
 import hashlib
 import hmac
 import json
 from collections.abc import Callable
-from urllib.parse import unquote
+
+from aiohttp import web
 
 from retry_proxy.config import units
 from retry_proxy.config.problems import suggest
 from retry_proxy.features.control.controls import CONTROLS
 from retry_proxy.features.control.overrides import LONGEST, Command, Control
 from retry_proxy.http.heads import encode
-from retry_proxy.http.messages import Request
-from retry_proxy.http.outcome import Abort, Reason
 from retry_proxy.store.client import StoreError
 
 USUAL_LENGTH = "15m"
 LARGEST_BODY = 4096
-BODY_WITHIN = 10.0
-METHODS = {"control": ("PUT", "DELETE"), "pauses": ("DELETE",)}  # by the path's first segment
 
 _EXAMPLE = '{"retries": "off", "for": "10m"}'
 
 Token = Callable[[], str | None]  # None if there is no such setting. Raises ValueError.
 
 
-class Refusal(Abort):
+class Refusal(web.HTTPException):
     """Why a call is not obeyed. It never quotes the call, which could hold the token."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(Reason.BAD_REQUEST, message, status)
+        self.status_code, body = status, json.dumps({"error": message})
+        challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+        super().__init__(headers=challenge, text=body, content_type="application/json")
 
 
 class ControlCalls:
@@ -40,16 +38,22 @@ class ControlCalls:
         self._control = control
         self._token = token
 
-    async def obey(self, request: Request) -> object:
-        """Returns the reply, for JSON. Raises Refusal."""
+    def routes(self) -> list[web.RouteDef]:
+        calls = (("PUT", "/control"), ("DELETE", "/control"), ("DELETE", "/pauses"))
+        return [
+            web.route(method, path + tail, self._handle)
+            for method, path in calls
+            for tail in ("", "/{route:(?s:.*)}")
+        ]
+
+    async def _handle(self, request: web.Request) -> web.Response:
         self._authorize(request)
-        path, _, query = request.target.partition("?")
-        to_fleet, route = self._is_for_fleet(query), self._route(path)
+        to_fleet, route = self._is_for_fleet(request), self._route(request)
         if request.method == "PUT":
             values, lasts = _override(await _body(request))
             command = Command("override", route, values)
         else:
-            is_lift = path.startswith("/pauses")
+            is_lift = request.path.startswith("/pauses")
             command, lasts = Command("lift" if is_lift else "end", route), 0.0
         try:
             await self._control.give(command, lasts, to_fleet)
@@ -58,46 +62,43 @@ class ControlCalls:
             raise Refusal(503, message) from None
         names = (name for name in self._control.metrics.routes if route in (None, name))
         routes = [{"name": name, "overrides": self._control.status(name)} for name in names]
-        return {"routes": routes}
+        return web.json_response({"routes": routes})
 
-    def _authorize(self, request: Request) -> None:
+    def _authorize(self, request: web.Request) -> None:
         try:
             token = self._token()
         except ValueError as error:
             raise Refusal(403, f"the proxy has no usable admin_token_file: {error}") from None
         if token is None:
             raise Refusal(403, "this listener is read-only; start the proxy with an admin_token")
-        scheme, _, given = (request.header("authorization") or "").partition(" ")
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         # Digests, so that the time taken does not tell the token's length either.
         digests = (hashlib.sha256(encode(each)).digest() for each in (given.strip(), token))
         if not hmac.compare_digest(*digests) or scheme.lower() != "bearer":
             raise Refusal(401, "the token is missing or wrong; send Authorization: Bearer TOKEN")
 
-    def _is_for_fleet(self, query: str) -> bool:
-        if query not in ("", "fleet=true", "fleet=false"):
+    def _is_for_fleet(self, request: web.Request) -> bool:
+        if list(request.query.items()) not in ([], [("fleet", "true")], [("fleet", "false")]):
             raise Refusal(400, "the only parameter is fleet=true")
-        to_fleet = query == "fleet=true"
+        to_fleet = request.query.get("fleet") == "true"
         if to_fleet and self._control.fleet is None:
             raise Refusal(409, "there is no store to reach a fleet through; call each proxy")
         return to_fleet
 
-    def _route(self, path: str) -> str | None:
+    def _route(self, request: web.Request) -> str | None:
         """An empty name is refused: a script's unset variable must not reach every route."""
-        _, slash, name = path[1:].partition("/")
-        route, names = unquote(name) if slash else None, self._control.metrics.routes
+        route, names = request.match_info.get("route"), self._control.metrics.routes
         if route is not None and route not in names:
             raise Refusal(404, f"there is no such route; {suggest(route, names)}")
         return route
 
 
-async def _body(request: Request) -> object:
+async def _body(request: web.Request) -> object:
     try:
-        async with asyncio.timeout(BODY_WITHIN):
-            data = await request.body.peek(LARGEST_BODY + 1) if request.body else b""
-        if len(data) > LARGEST_BODY:
-            raise Refusal(413, f"the body is too large; expected JSON such as {_EXAMPLE}")
-        return json.loads(data if request.body and request.body.has_arrived() else b"")
-    except (ValueError, RecursionError, TimeoutError):
+        return json.loads(await request.clone(client_max_size=LARGEST_BODY).read())
+    except web.HTTPRequestEntityTooLarge:
+        raise Refusal(413, f"the body is too large; expected JSON such as {_EXAMPLE}") from None
+    except (ValueError, RecursionError, web.RequestPayloadError):
         raise Refusal(400, f"the body is not JSON; expected, for example, {_EXAMPLE}") from None
 
 
