@@ -23,6 +23,7 @@ from pathlib import Path
 
 from retry_proxy.net import descriptors
 from tests.tools.bench import (
+    addresses,
     commands,
     counts,
     delays,
@@ -49,6 +50,7 @@ COMPARISONS = (
 )
 OURS_ALONE = (
     counts.instructions,
+    addresses.addresses,
     *(throughput.admission, throughput.routes, throughput.hosts, delays.stall, delays.scrape),
     *features.CASES,
     streams.preamble,

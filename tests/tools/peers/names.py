@@ -34,6 +34,7 @@ class HostsFile:
         self.env = {
             "LD_PRELOAD": _LIBRARY,
             "NSS_WRAPPER_HOSTS": str(self.file),
+            "NSS_WRAPPER_MAX_HOSTENTS": "2000",
             "RES_OPTIONS": "attempts:0",  # no other name goes to DNS
         }
         if not find_library("nss_wrapper"):
