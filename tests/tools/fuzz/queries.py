@@ -1,10 +1,10 @@
 """A GraphQL request: its operation's name, a line break, and its document; and the same bytes as a
-whole body. If it is called safe, a real server runs no mutation for it.
+whole body. If it is called safe, a real server's parser selects no operation but a query.
 """
 
 import json
 
-from graphql import build_schema, graphql_sync
+from graphql import GraphQLError, get_operation_ast, parse
 
 from retry_proxy.http.content import Content
 from retry_proxy.http.messages import Request
@@ -19,7 +19,6 @@ SEEDS = [
 ]
 WORDS = [b"query", b"mutation", b"fragment", b"{a}", b'"""', b"#", b"\r", b'"operationName":']
 
-_SCHEMA = build_schema("type Query { a(b: String): Int } type Mutation { a(b: String): Int }")
 _REQUEST = Request("POST", "/")
 
 
@@ -28,13 +27,14 @@ def check(data):
     for body in (json.dumps({"query": text, "operationName": name}).encode(), data):
         content = Content(body, strict=True)
         if mismatch(_REQUEST, content) is None:
-            items = content.json()
+            items = json.loads(body.decode("utf-8-sig"))
             for item in items if isinstance(items, list) else [items]:
-                assert "Mutation" not in _run(item)
+                assert _selected(item) in (None, "query")
 
 
-def _run(item):
-    ran = []
-    root = {"a": lambda info, **_: ran.append(info.parent_type.name)}
-    graphql_sync(_SCHEMA, item["query"], root, operation_name=item.get("operationName") or None)
-    return ran
+def _selected(item):
+    try:
+        operation = get_operation_ast(parse(item["query"]), item.get("operationName") or None)
+    except (GraphQLError, RecursionError):
+        return None
+    return operation and operation.operation.value
