@@ -51,7 +51,7 @@ def count(*_):
     gc.collect()
     routes = sum(isinstance(each, RouteConfig) for each in gc.get_objects())
     print('{"event": "counted", "routes": %d}' % routes, flush=True)
-signal.signal(signal.SIGUSR1, count)
+signal.signal(signal.SIGUSR2, count)
 """
 
 
@@ -174,5 +174,5 @@ def test_a_stream_keeps_only_its_own_route_across_reloads(http, proxy):
         assert client.read_head() is not None
     running.reload(file)
     assert running.metric("requests_in_flight") == 5
-    running.process.send_signal(signal.SIGUSR1)
+    running.process.send_signal(signal.SIGUSR2)
     assert 50 <= until(lambda: running.events("counted"))[0]["routes"] <= 50 + 2 * 5

@@ -27,7 +27,7 @@ def count(*_):
     draft.rename(os.environ["CENSUS"])
 
 gc.disable()
-signal.signal(signal.SIGUSR1, count)
+signal.signal(signal.SIGUSR2, count)
 """
 BODY = noise(400_000)
 GET = request_bytes()
@@ -79,7 +79,7 @@ def watched(proxy, tmp_path):
     def start(config):
         def alive():
             report.unlink(missing_ok=True)
-            running.process.send_signal(signal.SIGUSR1)
+            running.process.send_signal(signal.SIGUSR2)
             until(report.exists)
             return report.read_text().split()
 
