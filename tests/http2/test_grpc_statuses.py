@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 from grpc import StatusCode
+from hyperframe.frame import DataFrame
 
 from tests.http2 import peer
 from tests.http2.grpc_server import channel
@@ -96,6 +97,31 @@ def test_a_retry_has_the_same_message_and_less_time(through):
     assert counted(running, grpc_status="ok") == running.metric("successes_total", via="retry") == 1
     assert until(lambda: running.events("attempt_failed"))[0]["grpc_status"] == "unavailable"
     assert until(lambda: running.events("request"))[0]["grpc_status"] == "ok"
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+@pytest.mark.parametrize(
+    ("message", "status", "attempts"), [(b"m", "0", 1), (b"m", "14", 1), (b"", "14", 4)]
+)
+def test_a_call_ends_the_same_whether_or_not_its_frames_come_together(
+    serve, upstream2, connect, at_once, message, status, attempts
+):
+    def step(connection, request):
+        head = connection.head_frames(request.number, {":status": "200"})
+        end = connection.head_frames(request.number, {"my": "a", "grpc-status": status}, end=True)
+        parts = [*head, DataFrame(request.number, message), *end]
+        for together in [parts] if at_once else [[each] for each in parts]:
+            connection.send(*together)
+            connection.sync()
+
+    running = serve(one_route(upstream2(step), READS))
+    done = connect(running).request("POST", "/", peer.GRPC, b"x")
+    assert (done.body, done.trailers) == (
+        message,
+        [(b"my", b"a"), (b"grpc-status", status.encode())],
+    )
+    assert done.header("x-retry-attempts") == str(attempts)
+    until(lambda: running.count("successes_total" if status == "0" else "final_failures_total"))
 
 
 def test_a_stream_of_messages_is_sent_again_whole(through):

@@ -159,30 +159,36 @@ async def test_a_pushback_pauses_other_calls():
 async def test_each_attempt_carries_the_time_left_and_the_count_of_those_before():
     rig = Calls(script(UNAVAILABLE, UNAVAILABLE, HANG), READS)
     call = await rig.request(headers={"grpc-timeout": "2S"})
-    assert sent(call, "grpc-timeout") == ["2000m", "1890m", "1680m"]
+    assert sent(call, "grpc-timeout") == ["2S", "1890m", "1680m"]
     assert sent(call, grpc.PREVIOUS_ATTEMPTS) == [None, "1", "2"]
     assert sent(call, "x-request-timeout-ms") == [None] * 3
     assert (call.took, call.reason) == (2, "deadline")
 
 
 @pytest.mark.parametrize(
-    ("given", "forwarded", "took"),
+    ("given", "took"),
     [
-        ("1H", "3600000m", 60),  # a stream may outlive `total`, which ends with its head
-        ("99999999H", "99999999H", 60),
-        ("2000M", "120000S", 60),
-        ("1500001u", "1501m", 1.5),
-        ("0n", "1m", 0),
-        ("123456789m", "123456789m", 60),
-        ("5s", "5s", 60),
-        (None, None, 60),
+        ("1H", 60),  # a stream may outlive `total`, which ends with its head
+        ("1500001u", 1.5),
+        ("0n", 0),
+        ("123456789m", 60),
+        ("5s", 60),
+        (None, 60),
     ],
 )
 @virtually
-async def test_a_timeout_only_shortens_total_and_is_never_shortened_by_it(given, forwarded, took):
+async def test_a_timeout_only_shortens_total_and_is_never_shortened_by_it(given, took):
     rig = Calls(script(HANG), {"timeouts": {"total": "60s"}})
     call = await rig.request(headers={"grpc-timeout": given} if given else {})
-    assert (sent(call, "grpc-timeout"), call.took) == ([forwarded], took)
+    assert (sent(call, "grpc-timeout"), call.took) == ([given], took)
+
+
+@pytest.mark.parametrize(
+    ("left", "text"),
+    [(0, b"1m"), (1.500001, b"1501m"), (120_000, b"120000S"), (99_999_999 * 3600, b"99999999H")],
+)
+def test_the_time_left_is_rounded_up_to_a_unit_that_fits(left, text):
+    assert grpc.timeout_field(left) == (b"grpc-timeout", text)
 
 
 @virtually

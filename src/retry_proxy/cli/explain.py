@@ -28,7 +28,6 @@ from retry_proxy.config.values import LARGEST_PEEK, TOKEN, parse_method
 from retry_proxy.http import grpc, heads, paths
 from retry_proxy.http.body import Body
 from retry_proxy.http.heads import Field
-from retry_proxy.http.http2.frames import is_grpc
 from retry_proxy.http.messages import Request, Response
 from retry_proxy.net.url import encode_path
 
@@ -103,7 +102,7 @@ def _request(options: argparse.Namespace) -> Request:
         fields.append(grpc.CONTENT_TYPE)
     request = Request(options.method, target, fields, host if options.absolute else None)
     request.hop_by_hop = heads.named_by(heads.encode(request.header("connection") or ""))
-    request.is_grpc = is_grpc(heads.encode(request.header("content-type") or ""))
+    request.is_grpc = grpc.is_grpc(request.header("content-type"))
     if options.body:
         request.body, request.length = Body.of(options.body), len(options.body)
     return request

@@ -3,20 +3,19 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
-from math import inf
 
 from retry_proxy.downstream.parser import MOST_FIELDS, refusal
 from retry_proxy.downstream.request import DownstreamRequest, Handler
-from retry_proxy.http import heads
+from retry_proxy.http import grpc, heads
 from retry_proxy.http.body import HIGH_WATER, WHOLE, Body, End
 from retry_proxy.http.framing import MOST_TRAILERS, NO_BODY, TooLarge
 from retry_proxy.http.heads import Field
 from retry_proxy.http.http2 import frames
-from retry_proxy.http.http2.session import Session, protected
+from retry_proxy.http.http2.session import Session, never_indexed, to_head
 from retry_proxy.http.http2.stream import Stream
 from retry_proxy.http.messages import Response, split_request
 from retry_proxy.http.outcome import Abort, Reason
-from retry_proxy.net.timer import SocketTimeout, SocketTimer
+from retry_proxy.net.timer import SocketTimer
 from retry_proxy.net.tls import certificate_digest
 from retry_proxy.retry.policy import WireSettings
 
@@ -29,9 +28,11 @@ LINGER = 1.0
 MOST_LEFT_BEHIND = 128 * 1024
 
 _UNREADABLE = [(b":method", b"UNKNOWN")]
+_NOT_IN_LINES = frozenset({b":method", b":scheme", b":authority", b":path", b"host"})
+_COOKIE = frozenset({b"cookie"})
 _FOR_A_FIELD = 256  # what it takes as objects, beyond its text
 _WITH_A_BODY = frozenset({"POST", "PUT", "PATCH"})
-_CUT = End([(b"grpc-status", b"14"), (b"grpc-message", b"retry-proxy: the response was cut")])
+_CUT = grpc.status_fields(grpc.status_of_cut(None), "retry-proxy: the response was cut")
 
 
 class Http2Connection(Session):
@@ -88,20 +89,20 @@ class Http2Connection(Session):
         self._close_streams()
         self._forget(self)
 
-    def on_request(self, stream: int, head: Sequence[Field], ended: bool, /) -> None:
+    def on_request(self, stream: int, head: Sequence[Field], /) -> None:
         # The library takes streams for as long as our GOAWAY waits in its queue. That will tell
         # the client that they did not run, and may be sent again: RFC 9113, 8.7.
         if self._gone_away:
             self.reset(stream, frames.REFUSED_STREAM)
             return
         self.last_request = stream
-        request = self.streams[stream] = Http2Request(self, stream, head, ended)
+        request = self.streams[stream] = Http2Request(self, stream, head)
         self._in_flight += 1
         request.task = self.loop.create_task(request.serve())
 
     def on_malformed_request(self) -> None:
         """The library has reset its stream. It is left to us to count it."""
-        request = Http2Request(self, 0, _UNREADABLE, True)
+        request = Http2Request(self, 0, _UNREADABLE)
         request.is_open, request.status = False, 400
         self.handler.reject(request, Abort(Reason.BAD_REQUEST, "the request is not valid HTTP/2"))
 
@@ -165,56 +166,52 @@ class Http2Request(Stream, DownstreamRequest):
 
     session: Http2Connection
     task: "asyncio.Task[None]"  # that runs `serve`
-    version = "2"
+    version, absolute = "2", False
+    _refusal: Abort | None = None
+    _ends_in_status = False  # whether the response is gRPC's, which any status may end
 
-    def __init__(
-        self, session: Http2Connection, number: int, head: Sequence[Field], ended: bool
-    ) -> None:
+    def __init__(self, session: Http2Connection, number: int, head: Sequence[Field]) -> None:
         Stream.__init__(self, session, number)
-        self._idle = inf
         self._is_handled = False  # whether the handler has it, and can be cancelled
-        self._refusal: Abort | None = None
         self._size = _FOR_A_FIELD * len(head)  # grows to all that the stream keeps but bodies
         self._left_behind = 0
         self._finished = False  # whether the end of the response, or a reset, has been queued
-        self._ends_in_status = False  # whether the response is gRPC's, which any status may end
-        self._unfinished = not ended  # whether the client may send more
+        self._unfinished = True  # whether the client may send more
         if session.secure:
             self.secure, self.certificate = True, session.certificate
         first = dict(reversed(head))
         self.method = first[b":method"].decode()
         self.target = first.get(b":path", b"/").decode("utf-8", "surrogateescape")
-        self.absolute = False
         self.accepts_trailers = b"te" in first  # it can have no other value
-        self.is_grpc = frames.is_grpc(first.get(b"content-type", b""))
-        limits = session.handler.client_limits
+        self.is_grpc = grpc.is_grpc(first.get(b"content-type", b"").decode("latin-1"))
+        # Python 3.11 is slow to add an attribute late.
+        self.body = self.length = self.grpc_status = self.reset_code = None
+        self.status, self._idle = 0, 0.0
         try:
-            self._read_fields(head, first, limits.header_size)
+            self._read_fields(head, first)
         except Abort as abort:
             self._refusal, self._size = abort.with_traceback(None), len(self.target) + 1024
             self.lines, self.noted, self.host = b"", {}, ""
-            return
-        if not ended:
-            self.body = self.incoming = Body(self.set_reading)
-            if b"content-length" in self.noted:
-                self.length = int(first[b"content-length"])
-            self.min_body_rate = None if self.is_grpc else limits.min_body_rate
+            self.end_body(WHOLE)
 
     async def serve(self) -> None:
         handler = self.session.handler
         try:
             if self._refusal is not None:
-                handler.reject(self, self._refusal)
-            else:
-                if self.body is not None and self.body.end is WHOLE and not self.body.size:
-                    self.body = None
-                self._is_handled = True
-                await handler.handle(self)
+                return handler.reject(self, self._refusal)
+            if self.early or self.end is not WHOLE:
+                self.body = self.open_body()
+                if b"content-length" in self.noted:
+                    self.length = int(self.noted[b"content-length"])
+                if not self.is_grpc:
+                    self.min_body_rate = handler.client_limits.min_body_rate
+            self._is_handled = True
+            await handler.handle(self)
         finally:
             self._is_handled = False
             del self.task
-            if self.incoming is not None:
-                self._end_body(self.incoming, End(abort=Abort(Reason.CLIENT_LEFT)))
+            if self.end is None:
+                self.end_body(End(abort=Abort(Reason.CLIENT_LEFT)))
             self.session.request_ended()
 
     def interrupt(self) -> None:
@@ -241,46 +238,35 @@ class Http2Request(Stream, DownstreamRequest):
 
     def inform(self, interim: Response) -> None:
         if self.is_open and self.takes(interim, self.session.blocked):
-            head = [(b":status", b"%d" % interim.status), *frames.outgoing(interim.lines)]
-            self.session.send_interim(self.number, head)
+            self.session.send_interim(self.number, _head(interim, interim.lines))
 
     def respond(self, response: Response, lines: bytes, idle: float) -> bool:
         if not self.is_open:
             raise Abort(Reason.CLIENT_LEFT)
-        self.status = status = response.status
-        self._idle = idle
-        if status == 204:
-            lines = heads.remove(lines, heads.FRAMING)  # or clients take it for malformed
-        head = [(b":status", b"%d" % status), *frames.outgoing(lines)]
-        if response.never_indexed:
-            head = protected(head, response.never_indexed)
+        self.status, self._idle, body = response.status, idle, response.body
         self._size += len(lines)
-        body, session = response.body, self.session
-        if not isinstance(body, bytes):
-            self._ends_in_status = self.is_grpc and status == 200 and response.length is None
-            session.send_response(self.number, head, end=False)
-            return False
-        if self.method == "HEAD" or status in NO_BODY:
-            body = b""
-        session.send_response(self.number, head, end=not body)
-        if body:
-            session.send_data(self.number, body, end=True)
-        return self._end_response()
+        if isinstance(body, bytes):
+            data = b"" if self.method == "HEAD" or self.status in NO_BODY else body
+            return self._send_rest(_head(response, lines), data, response.trailers)
+        self._ends_in_status = self.is_grpc and self.status == 200 and response.length is None
+        self.session.send_frames(self.number, _head(response, lines), b"", None)
+        return False
 
     def write(self, data: bytes) -> bool:
         if not self.is_open:
             raise Abort(Reason.CLIENT_LEFT)
-        return self.send(data)
+        return self.session.send_frames(self.number, (), data, None) > HIGH_WATER
 
     async def drain(self) -> None:
-        if self.session.queued(self.number) > HIGH_WATER:
-            await self._wait_until_sent()
+        must_wait = self._finished or self.session.queued(self.number) > HIGH_WATER
+        if must_wait and not await self.is_sent_within(self._idle):
+            raise Abort(Reason.CLIENT_TIMEOUT, "the client stopped reading")
 
     async def finish(self, end: End) -> None:
         if not (self._finished or self.is_open):
             raise Abort(Reason.CLIENT_LEFT)
-        if self._finished or not self._send_end(end):
-            await self._wait_until_sent()
+        if self._finished or not self._send_rest((), b"", end.trailers):
+            await self.drain()
 
     def abort(self) -> None:
         """gRPC takes a reset for INTERNAL, but a server that it has lost for UNAVAILABLE."""
@@ -288,7 +274,7 @@ class Http2Request(Stream, DownstreamRequest):
             return
         self.session.flush()  # a reset drops what is queued
         says_status = self._ends_in_status and self.reset_code is None and not self._finished
-        if self.is_open and not (says_status and self._send_end(_CUT)):
+        if self.is_open and not (says_status and self._send_rest((), b"", _CUT)):
             self._finished = True
             self.session.reset(self.number, self.reset_code or frames.INTERNAL_ERROR)
             # The reset may wait for long in the queue, and must not keep the request.
@@ -302,13 +288,12 @@ class Http2Request(Stream, DownstreamRequest):
 
     def on_end(self, trailers: Sequence[Field], /) -> None:
         self._unfinished = False
-        if (body := self.incoming) is None:
-            return
-        limit = self.session.handler.client_limits.header_size
-        if trailers and (len(trailers) > MOST_TRAILERS or len(heads.to_lines(trailers)) > limit):
-            self._end_body(body, End(abort=refusal(TooLarge())))
-        else:
-            self._end_body(body, End(trailers) if trailers else WHOLE)
+        if self.end is None and not trailers:
+            self.end_body(WHOLE)
+        elif self.end is None:
+            limit = self.session.handler.client_limits.header_size
+            fit = len(trailers) <= MOST_TRAILERS and len(heads.to_lines(trailers)) <= limit
+            self.end_body(End(trailers) if fit else End(abort=refusal(TooLarge())))
 
     def on_sent(self) -> None:
         super().on_sent()
@@ -319,26 +304,30 @@ class Http2Request(Stream, DownstreamRequest):
     def on_closed(self, code: int, /) -> None:
         Stream.on_closed(self, code)
         self.session.left_behind -= self._left_behind
-        if self.incoming is not None:
-            self._end_body(self.incoming, End(abort=Abort(Reason.CLIENT_LEFT)))
+        if self.end is None:
+            self.end_body(End(abort=Abort(Reason.CLIENT_LEFT)))
         if code != frames.NO_ERROR or not self._finished:
             self.interrupt()
 
-    def _read_fields(self, head: Sequence[Field], first: dict[bytes, bytes], limit: int) -> None:
+    def _read_fields(self, head: Sequence[Field], first: dict[bytes, bytes]) -> None:
         """Raises Abort. The library has checked the characters, and that none is missing."""
-        whole = heads.to_lines(head)
-        _, line_end, rest = whole.rpartition(b"\r\n:")[2].partition(b"\r")  # the last pseudo-header
-        lines = line_end + rest
-        if len(whole) > limit or (len(head) > MOST_FIELDS and lines.count(b"\r") > MOST_FIELDS):
-            raise refusal(TooLarge())
-        self._size += len(whole)
+        fields = [each for each in head if each[0] not in _NOT_IN_LINES]
+        if b"cookie" in first:  # HTTP/1 allows only one: RFC 9113, 8.2.3
+            joined = b"; ".join(value for name, value in head if name == b"cookie" and value)
+            at = fields.index((b"cookie", first[b"cookie"]))
+            fields[at:] = [(b"cookie", joined), *heads.without(fields[at:], _COOKIE)]
+        lines = heads.to_lines(fields)
         authority = first.get(b":authority") or first.get(b"host", b"")
+        size = len(self.method) + len(self.target) + len(authority) + len(lines)
+        if size > self.session.handler.client_limits.header_size or len(fields) > MOST_FIELDS:
+            raise refusal(TooLarge())
+        self._size += size
+        self.host = authority.decode()
         if b"host" in first:  # RFC 9113, 8.3.1
             port = b":443" if first.get(b":scheme") == b"https" else b":80"
             if first[b"host"].lower().removesuffix(port) != authority.lower().removesuffix(port):
                 raise _malformed("its Host and its :authority differ")
-            lines = heads.remove(lines, frozenset({b"host"}))
-        if b"@" in authority:
+        if "@" in self.host:
             raise _malformed("its :authority names a user")
         if not self.target.startswith("/") and (self.method, self.target) != ("OPTIONS", "*"):
             raise _malformed("its :path does not start with /")
@@ -346,26 +335,20 @@ class Http2Request(Stream, DownstreamRequest):
             raise _malformed("HEAD and CONNECT must be written in capitals")
         if b"trailer" in first:  # HTTP/1 can send one only after chunks
             lines = heads.remove(lines, heads.FRAMING)
-        if b"cookie" in first:
-            lines = frames.with_one_cookie(lines)
         self.passing, self.noted = split_request(lines)
-        self.host = authority.decode()
         self.lines = b"\r\nhost: " + authority + lines
-        self.never_indexed = frames.never_indexed(head)
+        self.never_indexed = never_indexed(head)
 
-    def _send_end(self, end: End) -> bool:
-        for name, value in end.trailers:
-            self._size += len(name) + len(value)
-        self.session.send_end(self.number, end.trailers)
-        return self._end_response()
-
-    def _end_response(self) -> bool:
+    def _send_rest(self, head: Sequence[Field], data: bytes, trailers: Sequence[Field]) -> bool:
         """Returns whether the request may end, and leave what is still queued to the connection."""
         self._finished = True
         session, unfinished = self.session, self._unfinished
+        size = self._size + session.send_frames(self.number, head, data, trailers)
+        size += self.body.size if self.body else 0
+        for name, value in trailers:
+            size += len(name) + len(value)
         if unfinished:
             session.watch(self.number)
-        size = self._size + session.queued(self.number) + (self.body.size if self.body else 0)
         if size <= HIGH_WATER and session.left_behind < MOST_LEFT_BEHIND:
             self._left_behind = size
             session.left_behind += size
@@ -373,20 +356,11 @@ class Http2Request(Stream, DownstreamRequest):
         session.flush()
         return not self.is_open or (unfinished and not self._unfinished)
 
-    async def _wait_until_sent(self) -> None:
-        """The client may take as long as it likes, provided that it takes some in each `idle`."""
-        while True:
-            before = self.session.queued(self.number)
-            try:
-                async with SocketTimeout.after(self._idle):
-                    return await self.sent()
-            except TimeoutError:
-                if self.session.queued(self.number) >= before:
-                    raise Abort(Reason.CLIENT_TIMEOUT, "the client stopped reading") from None
 
-    def _end_body(self, body: Body, end: End) -> None:
-        self.incoming = None
-        body.finish(end)
+def _head(response: Response, lines: bytes) -> list[Field]:
+    if response.status == 204:
+        lines = heads.remove(lines, heads.FRAMING)  # or clients take it for malformed
+    return to_head([(b":status", b"%d" % response.status)], lines, response.never_indexed)
 
 
 def _malformed(why: str) -> Abort:

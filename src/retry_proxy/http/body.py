@@ -13,7 +13,7 @@ HIGH_WATER = 16 * 1024  # with more than this unread, the sender is asked to sto
 _MOST_PIECES = 64  # a trickle would otherwise take many times its size
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class End:
     """How a body ended: whole, perhaps with trailers, or cut."""
 

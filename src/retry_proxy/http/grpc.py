@@ -22,7 +22,8 @@ PREVIOUS_ATTEMPTS = "grpc-previous-rpc-attempts"
 HEALTH_CHECK = "/grpc.health.v1.Health/Check"
 LONGEST_MESSAGE = 512  # characters. Encoded, they fit the 8 KiB of trailers that clients allow.
 
-_OK = GrpcStatus.OK  # Python 3.11 is slow to look up a member
+OK = GrpcStatus.OK  # Python 3.11 is slow to look up a member
+_TYPES = "application/grpc", "application/grpc+", "application/grpc;"
 _BY_NUMBER = {str(status.number): status for status in GrpcStatus}
 # What a client makes of a response that has no status, and of a reset by its error code.
 _BY_HTTP_STATUS = {
@@ -51,15 +52,18 @@ _MILLISECONDS = re.compile("[0-9]{1,10}")
 _UNENCODED = bytes(range(0x20, 0x7F)).replace(b"%", b"")
 
 
-def is_grpc(response: Response) -> bool:
-    media_type = (response.header("content-type") or "").partition(";")[0].partition("+")[0]
-    return media_type.strip().lower() == "application/grpc"
+def is_grpc(content_type: str | None) -> bool:
+    """Not `application/grpc-web`, which is ordinary HTTP."""
+    return (content_type or "")[:17].lower() in _TYPES
 
 
 def final_status(response: Response, trailers: Sequence[Field] = ()) -> GrpcStatus:
     """As the client reads it. A trailers-only response has it in the head."""
-    if trailers and trailers[0] == (b"grpc-status", b"0"):  # as most calls end
-        return _OK
+    if (trailers := trailers or response.trailers) and trailers[0] == (
+        b"grpc-status",
+        b"0",
+    ):  # as most calls end
+        return OK
     text = heads.find(trailers, "grpc-status") or response.header("grpc-status")
     if text is None:
         return _BY_HTTP_STATUS.get(response.status, GrpcStatus.UNKNOWN)
@@ -130,12 +134,12 @@ async def check_health(transport: Transport, probe: UpstreamRequest) -> Outcome:
     response = await transport.send(probe)
     if not isinstance(response, Response):
         return response
-    message, body = b"", response.body if isinstance(response.body, Body) else Body.of(b"")
+    body = response.body if isinstance(response.body, Body) else Body.of(response.body)
     with suppress(TimeoutError), closing(body):
         async with SocketTimeout(probe.deadline):
-            message = await body.peek(HIGH_WATER)
+            await body.peek(HIGH_WATER)
     status = final_status(response, body.end.trailers if body.end else ())
-    if status is GrpcStatus.UNIMPLEMENTED or (status is GrpcStatus.OK and message == _SERVING):
+    if status is GrpcStatus.UNIMPLEMENTED or (status is OK and body.take() == _SERVING):
         return response
-    answer = "not serving" if status is GrpcStatus.OK else status
+    answer = "not serving" if status is OK else status
     return Failure(Fault.INVALID, f"the health check answered {answer}")

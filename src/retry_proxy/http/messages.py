@@ -1,6 +1,6 @@
 """Requests and responses, as they stand between the adapters."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from http.client import responses
 from typing import Protocol, Self
 
@@ -12,10 +12,11 @@ from retry_proxy.http.outcome import GrpcStatus, Outcome
 BUFFERED = 64 * 1024  # a response that declares no more than this is read whole before its relay
 
 NEVER_FORWARDED = heads.HOP_BY_HOP | {b"host", b"transfer-encoding"}
+DEADLINES = frozenset({b"x-request-timeout-ms", b"grpc-timeout"})
 # After these, the upstream may take whatever follows on the connection for the same caller's.
 _CONNECTION_AUTH = rb"authorization(?=:[ \t]*+(?:ntlm|negotiate)\b)"
 split_request = heads.splitter(
-    NEVER_FORWARDED, b"content-length", b"expect", b"x-request-timeout-ms", _CONNECTION_AUTH
+    NEVER_FORWARDED, b"content-length", b"expect", *DEADLINES, _CONNECTION_AUTH
 )
 
 
@@ -95,6 +96,7 @@ class Response(Message, Outcome):
     chunked = False  # whether the upstream announced chunks; a response to HEAD may do that too
     upgrade = b""  # its Upgrade, which says what a 101 switches to or a 426 asks for
     tunnel: Tunnel | None = None
+    trailers: Sequence[Field] = ()  # after plain bytes, which only a call that has succeeded has
 
     def __init__(
         self,
@@ -107,7 +109,7 @@ class Response(Message, Outcome):
         self.status = status
         # Without the hop-by-hop ones.
         self.lines = fields if isinstance(fields, bytes) else heads.to_lines(fields)
-        self.body: bytes | Body = body  # plain bytes if all of it came at once, with no trailers
+        self.body: bytes | Body = body  # plain bytes if all of it came at once
         self.length = length  # of the body, if it is declared
         self.phrase = phrase
         self.has_links = False  # whether it has a header in `links.NAMES`

@@ -10,7 +10,7 @@ from retry_proxy.http import grpc
 from retry_proxy.http.content import Content, Reader
 from retry_proxy.http.heads import Field, number
 from retry_proxy.http.messages import Request, Response
-from retry_proxy.http.outcome import GrpcStatus, Outcome
+from retry_proxy.http.outcome import Outcome
 from retry_proxy.retry.policy import Policy, WireSettings
 from retry_proxy.retry.retry_after import least_wait
 from retry_proxy.retry.rules import Backoff, Rule
@@ -87,7 +87,9 @@ class Classifier:
     def reader_for(self, response: Response) -> Reader | None:
         """None if no rule will see the body, so that there is nothing to wait for."""
         # A call's client may wait for one message before it sends the next.
-        if not self.policy.rules.need_body(response) or grpc.is_grpc(response):
+        if not self.policy.rules.need_body(response) or grpc.is_grpc(
+            response.header("content-type")
+        ):
             return None
         reader = self.policy.reader(response)
         return None if reader.done else reader
@@ -121,6 +123,8 @@ class Classifier:
 
     def client_timeout(self, request: Request) -> float:
         """The seconds for which the client says that it will wait."""
+        if b"x-request-timeout-ms" not in request.noted:
+            return inf
         return (number(request.header("x-request-timeout-ms")) or inf) / 1000  # 0 sets no limit
 
     def attempt_fields(
@@ -128,7 +132,7 @@ class Classifier:
     ) -> list[Field]:
         """Tell the upstream which attempt this is, and how long it has."""
         fields = [(b"X-Retry-Attempt", b"%d" % attempt)] if attempt > 1 else []
-        if number(request.header("x-request-timeout-ms")):
+        if Classifier.client_timeout(self, request) != inf:
             fields.append((b"X-Request-Timeout-Ms", b"%d" % max(1, round(left * 1000))))
         return fields
 
@@ -167,7 +171,7 @@ class GrpcClassifier(Classifier):
         if response.status != 200:
             return None
         response.grpc_status = status = grpc.final_status(response, trailers)
-        if status is GrpcStatus.OK:
+        if status is grpc.OK:
             return None
         head = Response(200, [*trailers, *response.fields])
         head.grpc_status = status
@@ -187,8 +191,9 @@ class GrpcClassifier(Classifier):
         self, request: Request, attempt: int, spent: float, left: float
     ) -> list[Field]:
         fields = Classifier.attempt_fields(self, request, attempt, spent, left)
-        # This bounds the whole call, and `total` only the wait for its head.
-        if (timeout := grpc.timeout(request)) is not None:
+        # This bounds the whole call, and `total` only the wait for its head. Until some of it is
+        # spent, the client's own header says what is left.
+        if spent and (timeout := grpc.timeout(request)) is not None:
             fields.append(grpc.timeout_field(timeout - spent))
         if attempt > 1:
             earlier = int(number(request.header(grpc.PREVIOUS_ATTEMPTS)) or 0)

@@ -10,7 +10,7 @@ from retry_proxy.http.body import Body
 from retry_proxy.http.content import Content
 from retry_proxy.http.heads import Field
 from retry_proxy.http.identity import Identity
-from retry_proxy.http.messages import Request, Response
+from retry_proxy.http.messages import DEADLINES, Request, Response
 from retry_proxy.http.outcome import Outcome
 from retry_proxy.http.replay import Quotas, ReplayBody
 from retry_proxy.net.timer import Clock
@@ -21,7 +21,6 @@ from retry_proxy.protection.request_class import RequestClass, class_of
 from retry_proxy.retry.classifier import RouteSettings, Verdict
 
 _RANGE_HEADERS = frozenset({b"range", b"if-range"})
-_DEADLINE_HEADERS = frozenset({b"x-request-timeout-ms", b"grpc-timeout"})
 
 # Whether a layer could serve the request in the upstream's place. It is told whether that would be
 # after an attempt that may have run.
@@ -55,7 +54,7 @@ class RequestState(RequestContext):
         self.started = now = clock.now()
         self.deadline = now + self.policy.timeouts.total  # no retry or wait starts after it
         self.client_deadline = self.hand_over_at = inf
-        if request.is_grpc or b"x-request-timeout-ms" in request.noted:
+        if request.noted and not DEADLINES.isdisjoint(request.noted):
             self.client_deadline = now + self.classifier.client_timeout(request)
             self.deadline = min(self.deadline, self.client_deadline)
         if request.body is not None or self.repeatable_by == "generated_key":
@@ -144,8 +143,8 @@ class RequestState(RequestContext):
         if until != inf:
             timeout = self.classifier.client_timeout(request)
             self._overtime = max(0.0, self.policy.timeouts.total - timeout)
-            request.lines = heads.remove(request.lines, _DEADLINE_HEADERS)
-            request.hop_by_hop |= _DEADLINE_HEADERS
+            request.lines = heads.remove(request.lines, DEADLINES)
+            request.hop_by_hop |= DEADLINES
         return until
 
     def stand_by(self, after: float, can_serve: Standby) -> None:

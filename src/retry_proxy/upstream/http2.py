@@ -3,20 +3,21 @@
 import asyncio
 import ssl
 from collections.abc import Callable, Sequence
+from functools import partial
 from http.client import responses
 from math import inf
 
-from retry_proxy.http import heads, links
-from retry_proxy.http.body import HIGH_WATER, WHOLE, Body, End
+from retry_proxy.http import grpc, heads, links
+from retry_proxy.http.body import HIGH_WATER, WHOLE, End
 from retry_proxy.http.heads import Field
 from retry_proxy.http.http2 import frames
-from retry_proxy.http.http2.session import MOST_STREAMS, Session, protected
+from retry_proxy.http.http2.session import MOST_STREAMS, Session, never_indexed, to_head
 from retry_proxy.http.http2.stream import Stream
 from retry_proxy.http.messages import Response
 from retry_proxy.http.outcome import Abort, Failure, Fault, MalformedResponse, Outcome
 from retry_proxy.http.transport import PoolSettings, UpstreamRequest
 from retry_proxy.net import tls
-from retry_proxy.net.timer import SocketTimeout, SocketTimer, Timer
+from retry_proxy.net.timer import SocketTimer, Timer
 from retry_proxy.upstream.http1 import describe
 from retry_proxy.upstream.parser import NOT_RELAYED
 from retry_proxy.upstream.upload import Upload
@@ -236,6 +237,8 @@ class Exchange(Stream):
         self.reads_before, self.writes_before = session.reads, session.writes
         self.due = request.deadline
         self._request: UpstreamRequest | None = request  # until the exchange ends
+        self._response: Response | None = None
+        self._is_call = request.client is not None and request.client.is_grpc
         self._idle = request.timeouts.idle
         self._upload: Upload | None = None  # set while the request's body is unfinished
         self._ending: End | None = None  # of the response, held back while the upload goes on
@@ -244,30 +247,34 @@ class Exchange(Stream):
             if (whole := body.whole()) is None:
                 self._upload = Upload(self, request)
             else:
-                session.send_data(number, whole, end=not body.trailers)
-                if body.trailers:
-                    self.finish_upload(request.trailers())
+                session.send_frames(number, (), whole, body.trailers and request.trailers())
                 if body.lost:
                     self.due = request.postpone(0.0)
         session.check_by(self.due)
 
+    def add_body(self) -> None:
+        """For whoever has awaited the response. It is plain bytes if no more is to be judged."""
+        response, end = self._response, self.end
+        assert response is not None
+        trailers = end.trailers if end and self._is_call else ()
+        if end is WHOLE or (trailers and grpc.final_status(response, trailers) is grpc.OK):
+            response.body, response.trailers = self.early, trailers
+        else:
+            response.body = self.open_body(partial(self.fail, _ABANDONED))
+
     def fail(self, ending: Failure | Abort, /) -> None:
         if self._request is None:
             return
-        if (body := self.incoming) is not None:
-            cut = End(abort=ending) if isinstance(ending, Abort) else End(failure=ending)
-            body.finish(cut if cut.abort else self._ending or cut)
-        elif not self.outcome.done():
-            if isinstance(ending, Abort):
+        if isinstance(ending, Abort):
+            self._end(End(abort=ending))
+            if self.awaits_head():
                 self.outcome.set_exception(ending)
-            else:
+        else:
+            self._end(self._ending or End(failure=ending))
+            if self.awaits_head():
                 self.outcome.set_result(ending)
-        self._end()
         if self.is_open:
-            self.session.cancel(self.number, body is not None)
-
-    def abort(self) -> None:
-        self.fail(_ABANDONED)
+            self.session.cancel(self.number, self._response is not None)
 
     def give_up(self, _: UpstreamRequest, failure: Failure, /) -> None:
         self.fail(failure)
@@ -278,23 +285,19 @@ class Exchange(Stream):
     # The outlet of the upload.
 
     def write(self, data: bytes) -> bool:
-        if self.incoming is not None:
-            self._expect_more()
-        return self.send(data)
+        self._expect_more()
+        return self.session.send_frames(self.number, (), data, None) > HIGH_WATER
 
     async def drain(self) -> None:
         """Once the response has begun, an upstream that is sending need not also read."""
         if self.session.queued(self.number) > HIGH_WATER:
-            try:
-                async with SocketTimeout.after(self._idle if self.awaits_head() else inf):
-                    await self.sent()
-            except TimeoutError:
-                if self.awaits_head():
-                    self.fail(Failure(Fault.TIMEOUT, "the upstream stopped reading"))
+            is_sent = await self.is_sent_within(self._idle if self.awaits_head() else inf)
+            if not is_sent and self.awaits_head():
+                self.fail(Failure(Fault.TIMEOUT, "the upstream stopped reading"))
 
     def finish_upload(self, trailers: Sequence[Field]) -> None:
         self._upload = None
-        self.session.send_end(self.number, trailers)
+        self.session.send_frames(self.number, (), b"", trailers)
 
     def move_deadline(self, deadline: float) -> None:
         if self._request is not None and self.awaits_head():
@@ -303,20 +306,20 @@ class Exchange(Stream):
 
     # What the session calls.
 
-    def on_head(self, head: Sequence[Field], final: bool, /) -> None:
+    def on_head(self, head: Sequence[Field], /) -> None:
         request = self._request
         if request is None or self.outcome.done():
             return
         response = _response(head)
         if len(response.lines) > self.session.head_limit:
             self.fail(_TOO_LARGE)
-        elif not final:
+        elif response.status < 200:
             response.lines = heads.remove(response.lines, heads.FRAMING)
             request.inform(response)
             if response.status == 100 and self._upload is not None:
                 self._upload.proceed()
         else:
-            response.body = self.incoming = Body(self.set_reading, self.abort)
+            self._response, self.due, self.session.may_ping_at = response, inf, 0.0
             self._idle = request.timeouts.gap_in(response.length)
             self.outcome.set_result(response)
             if request.body is not None:
@@ -325,32 +328,20 @@ class Exchange(Stream):
                 self._upload.stop_timing_client()
                 if response.status >= 300:
                     self._upload.stop()  # a retry may need the rest
-            self._expect_more()
-
-    def on_data(self, data: bytes, /) -> None:
-        Stream.on_data(self, data)
-        if self.incoming is not None:
-            self._expect_more()
 
     def on_end(self, trailers: Sequence[Field], /) -> None:
-        request, body, upload = self._request, self.incoming, self._upload
-        if request is None or body is None:
+        request, response, upload = self._request, self._response, self._upload
+        if request is None or response is None:
             return
-        size, relayed = 0, []
-        for field in trailers:
-            size += len(field[0]) + len(field[1]) + 4
-            if field[0] not in NOT_RELAYED:
-                relayed.append(field)
-        if size > self.session.head_limit:
+        if len(heads.to_lines(trailers)) > self.session.head_limit:
             self.fail(_TOO_LARGE)
             return
+        relayed = trailers and heads.without(trailers, NOT_RELAYED)
         self._ending = End(relayed) if relayed else WHOLE
-        is_call = request.client is not None and request.client.is_grpc
         if upload is None and not self.session.queued(self.number):
-            body.finish(self._ending)
-            self._end()
-        elif is_call or self.outcome.result().status >= 300 or (upload and upload.held_back):
-            self.abort()
+            self._end(self._ending)
+        elif self._is_call or response.status >= 300 or (upload and upload.held_back):
+            self.fail(_ABANDONED)
         else:  # the upload goes on until the stream closes
             self._idle = request.timeouts.idle
             self._expect_more()
@@ -360,26 +351,23 @@ class Exchange(Stream):
         if (request := self._request) is None:
             return
         client, is_due = request.client, self.due - self.session.loop.time() < CLOCK_SKEW
-        if self.incoming is None and code == frames.REFUSED_STREAM:
+        if self._response is None and code == frames.REFUSED_STREAM:
             self.fail(NOT_PROCESSED)
-        elif self.incoming is None and code == frames.CANCEL and is_due:
+        elif self._response is None and code == frames.CANCEL and is_due:
             self.time_out()  # a gRPC server does that at the deadline that we gave it
         else:
-            if client and (self.incoming or client.is_grpc) and code not in _SEND_IT_AGAIN:
+            if client and (self._response or client.is_grpc) and code not in _SEND_IT_AGAIN:
                 client.reset_code = code
             self.fail(_reset(code))
 
     def set_reading(self, reading: bool) -> None:
-        if reading != self.is_reading:
-            super().set_reading(reading)
-            self._expect_more()
+        Stream.set_reading(self, reading)
+        self._expect_more()
 
     def _expect_more(self) -> None:
-        # While we hold the window shut, the silence is the client's doing.
-        due = self.session.loop.time() + self._idle if self.is_reading else inf
-        if due < self.due:
-            self.session.check_by(due)
-        self.due = due
+        if self.incoming is not None:  # while we hold its window shut, silence is not its fault
+            self.due = self.session.loop.time() + self._idle if self.is_reading else inf
+            self.session.check_by(self.due)
 
     def time_out(self) -> None:
         what = "no response in time" if self.awaits_head() else "the response stalled"
@@ -387,9 +375,9 @@ class Exchange(Stream):
         if self.session.reads == self.reads_before:
             self.session.retire()  # it may be dead, and would fail every request that it got
 
-    def _end(self) -> None:
-        self._request = self.incoming = None
-        self.due = inf
+    def _end(self, end: End) -> None:
+        self.end_body(end)
+        self._request, self.due = None, inf
         if self._upload is not None:
             self._upload.stop()
             self._upload = None
@@ -406,14 +394,13 @@ def _head(request: UpstreamRequest, scheme: bytes) -> list[Field]:
     client = request.client
     if client is not None and client.accepts_trailers:
         head.append((b"te", b"trailers"))
-    head += frames.outgoing(request.lines)
-    return protected(head, client.never_indexed) if client and client.never_indexed else head
+    return to_head(head, request.lines, client.never_indexed if client else heads.NO_NAMES)
 
 
 def _response(head: Sequence[Field]) -> Response:
     status, values = int(head[0][1]), dict(head)
     response = Response(status, heads.to_lines(head[1:]), b"", None, _PHRASES.get(status, b""))
-    response.version, response.never_indexed = "2", frames.never_indexed(head)
+    response.version, response.never_indexed = "2", never_indexed(head)
     if b"content-length" in values:
         response.length = int(values[b"content-length"])
     if not _UNUSUAL.isdisjoint(values):

@@ -3,7 +3,6 @@
 import asyncio
 
 from retry_proxy.http import grpc
-from retry_proxy.http.body import WHOLE
 from retry_proxy.http.outcome import Abort, Failure, Fault, Outcome, Reason
 from retry_proxy.http.transport import ConnectionHealth, PoolSettings, UpstreamRequest
 from retry_proxy.net.dialer import Dialer
@@ -57,9 +56,7 @@ class Http2Pool:
             request.carrier = exchange
             outcome = await exchange.outcome
             if outcome.status:
-                connection.may_ping_at = 0.0
-                if outcome.body.end is WHOLE:
-                    outcome.body = outcome.body.take()
+                exchange.add_body()
             elif client is None and self._has_calls and outcome.fault is Fault.RESET:
                 return await grpc.check_health(self, request)  # a gRPC server resets a probe's GET
             if outcome is not NOT_PROCESSED:

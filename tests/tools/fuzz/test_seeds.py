@@ -7,14 +7,13 @@ import pytest
 
 from retry_proxy.config import document
 from retry_proxy.config.problems import ConfigError
-from retry_proxy.downstream import parser
+from retry_proxy.downstream import http2, parser
 from retry_proxy.features.control.api import ControlCalls
 from retry_proxy.features.dedupe import fingerprint
 from retry_proxy.features.fallback import last_good, request_json
 from retry_proxy.features.tracing import tracer as propagation
 from retry_proxy.features.tracing import variables
 from retry_proxy.http import content, grpc, heads, identity, links, matching, paths
-from retry_proxy.http.http2 import frames
 from retry_proxy.retry import resume
 from retry_proxy.retry.expression import Expression
 from retry_proxy.routing import upstreams
@@ -44,7 +43,7 @@ def test_a_target_holds_on_its_seeds(name):
         ("heads", heads, "first_value", lambda *_: None),
         ("paths", paths, "has_dot_segment", lambda _: False),
         ("pipelines", parser.framing, "length_of", lambda *_: 0),
-        ("translation", frames, "with_one_cookie", lambda crumbs: crumbs),
+        ("translation", http2, "_COOKIE", frozenset()),
         ("responses", Connection, "eof_received", lambda connection: connection._complete(b"")),
         ("notices", notices, "_UNREADABLE", KeyError),
         ("controls", ControlCalls, "_authorize", lambda *_: None),

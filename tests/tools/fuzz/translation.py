@@ -95,6 +95,7 @@ async def _as_response(sent, body):
     response = await exchange.outcome
     if not isinstance(response, Response):
         return
+    response.body = exchange.open_body()
     head, wire = ("GET", "/", False, b"", b"", {}, "", 0), Wire()
     client = Http1Request(Mock(transport=wire, writable=None), head)
     client.respond(response, response.lines, NEVER)

@@ -89,7 +89,7 @@ class Original:
             elif response is None or not self._is_storable(result, response):
                 self._finish()
             elif isinstance(response.body, bytes):
-                self._finish(result, response.body)
+                self._finish(result, response.body, response.trailers)
             else:
                 await self._relay(result)
             if response is None or isinstance(response.body, bytes):

@@ -154,7 +154,8 @@ class LastGood:
         """For a success at the route's own upstream. Its body is kept once all of it has come."""
         state, response = result.state, result.response
         assert response is not None
-        if response.synthetic or not (_is_plain_get(state) and _may_keep(state.request, response)):
+        is_plain = _is_plain_get(state) and not (response.synthetic or response.trailers)
+        if not (is_plain and _may_keep(state.request, response)):
             self.invalidate(key, result)
         elif isinstance(response.body, bytes):
             self.store(key, result, response.body)

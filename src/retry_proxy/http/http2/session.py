@@ -5,6 +5,7 @@ taken from the queue while the socket is full.
 """
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
@@ -12,7 +13,7 @@ from typing import Any, cast
 import ngh2
 from ngh2 import Setting
 
-from retry_proxy.http.heads import Field
+from retry_proxy.http.heads import NO_NAMES, Field
 from retry_proxy.http.http2 import frames
 from retry_proxy.net.flow import SmallReads
 
@@ -25,13 +26,19 @@ MOST_UNSENT_ACKS = 1000  # of PING and SETTINGS
 # Of anything but DATA, from a peer that does not read our replies. Then we stop reading too.
 READ_WHILE_BLOCKED = 64 * 1024
 
-_FRAME = 16 * 1024
 _IN_ONE_WRITE = 64 * 1024
 _IN_ONE_STEP = 4 * 1024  # from a client: HPACK can make 4 KiB of headers from each byte
 _LARGEST_WINDOW = 2**31 - 1
 _NO_LIMIT = (2**32, 2**32)
+_OF_A_MESSAGE = {ngh2.RequestReceived, ngh2.ResponseReceived, ngh2.DataReceived}
+_OF_A_MESSAGE |= {ngh2.TrailersReceived, ngh2.StreamClosed}
 _AS_CLIENT = {Setting.ENABLE_PUSH: 0}
 _AS_SERVER = {Setting.MAX_CONCURRENT_STREAMS: MOST_STREAMS}
+# A message has lost the fields of its connection on its way in, but the file may have added one.
+# HTTP/2 allows none, and no blank at the end of a value. The library puts names in lower case.
+_to_fields: Callable[[bytes], list[Field]] = re.compile(
+    rb"\r\n(?!(?i:te|keep-alive|proxy-connection):)([^:]*+):[ \t]*+([^\r]*[^\r \t]|)"
+).findall
 
 
 class Session(asyncio.Protocol):
@@ -59,7 +66,7 @@ class Session(asyncio.Protocol):
 
     # For the subclass to fill in.
 
-    def on_request(self, stream: int, head: Sequence[Field], ended: bool, /) -> None: ...
+    def on_request(self, stream: int, head: Sequence[Field], /) -> None: ...
 
     def on_malformed_request(self) -> None: ...
 
@@ -84,28 +91,28 @@ class Session(asyncio.Protocol):
         except ngh2.NGH2Error:
             return None
 
-    def send_response(self, stream: int, head: list[Field], end: bool) -> None:
-        try:  # not by `_queue`, since passing keywords on is slow
-            self._codec.send_response(stream, head, end_stream=end)
+    def send_frames(
+        self, stream: int, head: Sequence[Field], data: bytes, trailers: Sequence[Field] | None
+    ) -> int:
+        """Queue any of these. Trailers end the stream, even if there are none; None does not.
+
+        Returns how many bytes of its body the stream has queued.
+        """
+        codec, is_last = self._codec, trailers is not None and not trailers
+        try:
+            if head:
+                codec.send_response(stream, head, end_stream=is_last and not data)
+            if data or (is_last and not head):
+                codec.send_data(stream, data, end_stream=is_last)
+            if trailers:
+                codec.send_trailers(stream, trailers)
         except ngh2.NGH2Error:
-            return
+            return 0
         self._flush_soon()
+        return codec.queued_body_size(stream)
 
     def send_interim(self, stream: int, head: list[Field]) -> None:
         self._queue(self._codec.send_informational_response, stream, head)
-
-    def send_data(self, stream: int, data: bytes, end: bool = False) -> None:
-        try:
-            self._codec.send_data(stream, data, end_stream=end)
-        except ngh2.NGH2Error:
-            return
-        self._flush_soon()
-
-    def send_end(self, stream: int, trailers: Sequence[Field]) -> None:
-        if trailers:
-            self._queue(self._codec.send_trailers, stream, trailers)
-        else:
-            self._queue(self._codec.end_stream, stream)
 
     def reset(self, stream: int, code: int) -> None:
         """Drops whatever the stream has queued."""
@@ -176,11 +183,9 @@ class Session(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self.reads += 1
         was_due, self._flush_due = self._flush_due, True
-        if self._is_client or len(data) <= _IN_ONE_STEP:
-            body_bytes = self._receive(data)
-        else:
-            starts = range(0, len(data), _IN_ONE_STEP)
-            body_bytes = sum(self._receive(data[at : at + _IN_ONE_STEP]) for at in starts)
+        step, body_bytes = _LARGEST_WINDOW if self._is_client else _IN_ONE_STEP, 0
+        for at in range(0, len(data), step):
+            body_bytes += self._receive(data[at : at + step])
         if not was_due:
             self.flush()
         if self.blocked and not self.closed:
@@ -219,8 +224,7 @@ class Session(asyncio.Protocol):
             send(*arguments)
         except ngh2.NGH2Error:
             return
-        if not self._flush_due:
-            self._flush_soon()
+        self._flush_soon()
 
     def _flush_soon(self) -> None:
         if not self._flush_due:
@@ -233,33 +237,23 @@ class Session(asyncio.Protocol):
         event: Any
         for event in self._codec.events():
             kind = type(event)
-            if kind is ngh2.DataReceived:
-                stream, data = streams.get(event.stream_id), event.data
-                if stream is None:
-                    continue  # the session has just been given up
-                if data:
+            if kind is ngh2.RequestReceived:
+                self.on_request(event.stream_id, event.headers)
+            if kind not in _OF_A_MESSAGE or (stream := streams.get(event.stream_id)) is None:
+                self._dispatch_other(event)
+            elif kind is ngh2.StreamClosed:
+                self._stalled.discard(stream.number)
+                streams.pop(stream.number).on_closed(event.error_code)
+            elif kind is ngh2.TrailersReceived:
+                stream.on_end(event.headers)
+            else:
+                if kind is ngh2.ResponseReceived:
+                    stream.on_head(event.headers)
+                elif kind is ngh2.DataReceived and (data := event.data):
                     body_bytes += len(data)
                     stream.on_data(data)
                 if event.end_stream:
                     stream.on_end(())
-            elif kind is ngh2.StreamClosed:
-                self._stalled.discard(event.stream_id)
-                if (stream := streams.pop(event.stream_id, None)) is not None:
-                    stream.on_closed(event.error_code)
-                elif event.error_code == frames.PROTOCOL_ERROR:
-                    self.on_malformed_request()
-            elif kind is ngh2.RequestReceived:
-                self.on_request(event.stream_id, event.headers, event.end_stream)
-            elif kind is ngh2.ResponseReceived:
-                if (stream := streams.get(event.stream_id)) is not None:
-                    stream.on_head(event.headers, True)
-                    if event.end_stream:
-                        stream.on_end(())
-            elif kind is ngh2.TrailersReceived:
-                if (stream := streams.get(event.stream_id)) is not None:
-                    stream.on_end(event.headers)
-            else:
-                self._dispatch_other(event)
         return body_bytes
 
     def _dispatch_other(self, event: ngh2.Event) -> None:
@@ -268,7 +262,9 @@ class Session(asyncio.Protocol):
                 self._stalled.remove(stream)
                 self._watched.add(stream)
             case ngh2.InformationalResponseReceived(stream, head) if stream in self.streams:
-                self.streams[stream].on_head(head, False)
+                self.streams[stream].on_head(head)
+            case ngh2.StreamClosed(_, frames.PROTOCOL_ERROR):  # with no head that we have seen
+                self.on_malformed_request()
             case ngh2.SettingsReceived(settings):
                 self._watched |= self._stalled  # the windows may have grown
                 self._stalled.clear()
@@ -303,9 +299,18 @@ class Session(asyncio.Protocol):
             self._flush_soon()  # which reports the end
 
 
-def protected(head: list[Field], names: frozenset[bytes]) -> list[Field]:
-    """With the fields of these names marked as never to be indexed."""
-    return [ngh2.NeverIndexedHeader(*each) if each[0] in names else each for each in head]
+def to_head(first: list[Field], lines: bytes, secret: frozenset[bytes]) -> list[Field]:
+    """The pseudo-headers and then the lines. Fields of the `secret` names are never indexed."""
+    head = first + _to_fields(lines)
+    if not secret:
+        return head
+    return [ngh2.NeverIndexedHeader(*each) if each[0] in secret else each for each in head]
+
+
+def never_indexed(head: Sequence[Field]) -> frozenset[bytes]:
+    """The library gives those fields a type of their own."""
+    names = [each[0] for each in head if type(each) is not tuple]
+    return frozenset(names) if names else NO_NAMES
 
 
 def _configuration(is_client: bool, head_limit: int) -> ngh2.Configuration:
@@ -315,7 +320,7 @@ def _configuration(is_client: bool, head_limit: int) -> ngh2.Configuration:
         auto_window_update=False,
         max_inbound_header_list_size=outer_limit,
         max_inbound_header_count=MOST_FIELDS,
-        max_continuations=outer_limit // _FRAME + 1,
+        max_continuations=outer_limit // (16 * 1024) + 1,  # the size of a frame
         max_send_header_block_length=16 * outer_limit,  # HTTP/1 may have many more, short fields
         max_outbound_ack=MOST_UNSENT_ACKS,
         stream_reset_rate_limit=_NO_LIMIT,  # or it would queue a GOAWAY, and not tell us
