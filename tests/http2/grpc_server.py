@@ -38,6 +38,7 @@ class Server:
             "Work": unary(self._work),
             "Fail": unary(self._fail),
             "Hang": unary(self._hang),
+            "Ignore": grpc.stream_unary_rpc_method_handler(self._hang),
             "Count": stream(lambda n, _: (b"%d" % each for each in range(int(n)))),
             "Break": stream(self._break),
             "Join": grpc.stream_unary_rpc_method_handler(lambda each, _: b"".join(each)),

@@ -106,6 +106,19 @@ def test_a_cancellation_reaches_the_server(channel, server):
     assert server.cancelled.acquire(timeout=20)
 
 
+def test_a_client_stream_that_is_not_read_holds_up_no_other(channel, server):
+    outbox = queue.Queue()
+    answers = channel.stream_stream("/t.T/Chat")(iter(outbox.get, None), timeout=30)
+    unread = channel.stream_unary("/t.T/Ignore").future(itertools.repeat(bytes(1 << 20), 64))
+    assert server.began.acquire(timeout=20)
+    for _ in range(20):
+        outbox.put(b"a" * 300_000)
+        assert next(answers) == b"A" * 300_000
+    outbox.put(None)
+    assert unread.cancel()
+    assert server.cancelled.acquire(timeout=20)
+
+
 def test_grpcurl_finds_services_by_reflection(server, serve):
     command = [program("grpcurl"), "-plaintext", "-max-time", "20"]
     environment = {"PATH": os.environ["PATH"]}  # so with no proxy of the machine's

@@ -78,15 +78,14 @@ def test_an_upload_that_fills_the_upstreams_window_holds_up_no_other_body(
 
     app = upstream2(step, settings={WINDOW: 1 << 20})
     client = connect(serve(over_http2(app)))
-    earlier = client.begin("POST", "/earlier")
+    earlier = client.begin("POST", "/earlier", {"content-length": "10"})
     until(lambda: app.requests)
     slow = client.begin("POST", "/slow", {"content-length": "30000000"} if declared else {})
     client.send_data(slow.number, bytes(65_535))
     until(lambda: len(app.requests) == 2 and len(app.requests[1].body) == 65_535)
     assert client.request("POST", "/small", body=b"order").status == 200
-    if declared:  # otherwise nothing showed in time that it would be large
-        client.send_data(earlier.number, b"more")
-        until(lambda: app.requests[0].body == b"more")
+    client.send_data(earlier.number, b"more")
+    until(lambda: app.requests[0].body == b"more")
 
 
 def test_large_uploads_at_once_each_get_a_connection(serve, upstream2, connect):

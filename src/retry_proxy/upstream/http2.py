@@ -98,14 +98,19 @@ class Http2Connection(Session):
 
     def needs_all(self, request: UpstreamRequest) -> bool:
         """Whether it could harm others here: servers hang up on a head that is too large, and a
-        body that they do not read uses up the window that all streams share.
+        body that they do not read uses up the window that all streams share. One of unknown length
+        may be large, but calls must share: they never declare one, and may be open for days.
         """
         lines, body = request.lines, request.body
         # Each field counts 32 bytes more (RFC 9113, 6.5.2), and five are not among the lines.
         head = len(lines) + len(request.target) + len(request.host) + 32 * (lines.count(13) + 7)
         if head > self._largest_head:
             return True
-        return body is not None and (body.length or HIGH_WATER) > self.window()
+        if body is None:
+            return False
+        is_call = request.client is not None and request.client.is_grpc
+        unknown = HIGH_WATER if is_call or body.source.has_arrived() else inf
+        return (body.length or unknown) > self.window()
 
     def cancel(self, stream: int, is_answered: bool, /) -> None:
         self._resets += 1
