@@ -10,6 +10,7 @@ from urllib.parse import unquote_to_bytes
 from retry_proxy.http import grpc, heads
 from retry_proxy.http.messages import Request, Response
 from retry_proxy.http.outcome import GrpcStatus
+from tests.tools.fuzz.links import field_value
 
 SEEDS = [
     b"30S\n250\n14\nbusy",
@@ -24,9 +25,9 @@ NANOSECONDS = {"n": 1, "u": 10**3, "m": 10**6, "S": 10**9, "M": 60 * 10**9, "H":
 
 def check(data):
     timeout, pushback, status, message = [*data.split(b"\n", 3), b"", b"", b""][:4]
-    _timeout(timeout.rstrip(b" \t"))
+    _timeout(field_value(timeout))
     _pushback(pushback)
-    _status(status.rstrip(b" \t"))
+    _status(field_value(status))
     _message(message.decode(errors="surrogateescape"))
 
 

@@ -31,6 +31,9 @@ upstreams:
   a:
     urls: [https://a/v1]
     probe_path: /up
+    probe_every: 5s
+    addresses: each
+    balance: least_latency
     tls: {ca_file: ca.pem, cert_file: own.pem, server_name: b}
     pool: {idle: 1s}
     throttle: {rate: 5/s, burst: 2, concurrency: off}
@@ -82,6 +85,7 @@ routes:
     pause: {shared: true, json: model}
     retry:
       grpc_statuses: [unavailable]
+      preamble: type == 'ping'
       safe_when: [{graphql: query}, {json: "a == 'b'"}]
       rules: [{when: {statuses: 200, json: "errors[0]"}, wait_json: {path: wait}}]
 """,
@@ -128,7 +132,7 @@ def _leaves_the_folder(node, key=""):
         return any(_leaves_the_folder(value, name) for name, value in node.items())
     if isinstance(node, list):
         return any(_leaves_the_folder(item, key) for item in node)
-    return (key == "use" or key.endswith("_file")) and bool(re.search(r"[/~]|\.\.", node or ""))
+    return (key == "use" or key.endswith("_file")) and bool(re.search(r"[/~]|\.\.", str(node)))
 
 
 @functools.cache
