@@ -72,3 +72,29 @@ async def test_failover_returns_to_the_first_url_when_it_recovers():
     await asyncio.sleep(0.1)
     await route.request()
     assert (await route.request("POST")).hosts == "a"
+
+
+@virtually
+async def test_least_latency_avoids_a_slow_url():
+    route = Rig(
+        lambda sent: Say(after=0.4 if sent.host == "a" else 0.02),
+        hosts="abc",
+        balance="least_latency",
+    )
+    assert hosts(await finished(await route.requests(1000, gap=0.01))).count("a") < 20
+
+
+@pytest.mark.parametrize("balance", ["least_requests", "least_latency", "round_robin"])
+@virtually
+async def test_written_weights_are_followed_whatever_the_latencies(balance):
+    urls = [{"url": "http://a", "weight": 90}, {"url": "http://b", "weight": 10}]
+    route = Rig(lambda sent: Say(after=1 if sent.host == "a" else 0.01), urls=urls, balance=balance)
+    assert hosts(await finished(await route.requests(800, gap=0.01))).count("b") == 80
+
+
+@pytest.mark.parametrize("balance", ["least_requests", "failover"])
+@virtually
+async def test_a_url_of_weight_zero_gets_nothing_even_in_an_outage(balance):
+    route = Rig(script(503), urls=[{"url": "http://a", "weight": 0}, "http://b"], balance=balance)
+    requests = await finished(await route.requests(100, gap=0.1))
+    assert (set(hosts(requests)), requests[-1].reason) == ({"b"}, "breaker_open")

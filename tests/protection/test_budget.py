@@ -1,6 +1,8 @@
 import asyncio
 from random import Random
 
+import pytest
+
 from tests.support.rig import Rig, Say, finished, script, virtually
 
 
@@ -90,3 +92,28 @@ async def test_a_written_ratio_is_kept_where_auto_grows():
     assert 60 < failed <= 0.05 * served + 60
     failed, served = await failed_retries("auto")
     assert failed > 0.2 * served + 60
+
+
+def crash_at(when, spread, fault, random):
+    """What was sent before then is lost, in a scattered order."""
+
+    def upstream(sent):
+        return Say(fault, when - sent.at + random.uniform(0, spread)) if sent.at < when else 200
+
+    return upstream
+
+
+@pytest.mark.parametrize("breaker", ["on", "off"])
+@pytest.mark.parametrize("fault", ["reset", "stale", 502])
+@pytest.mark.parametrize("spread", [0.001, 0.05, 0.5])
+@virtually
+async def test_the_retries_after_a_crash_need_no_tokens(spread, fault, breaker):
+    route = Rig(crash_at(1, spread, fault, Random(1)), {"breaker": breaker})
+    assert {each.reason for each in await finished(await route.requests(700, 0.001))} == {None}
+
+
+@virtually
+async def test_an_upstream_that_keeps_crashing_is_retried_within_the_budget():
+    route = rig(lambda sent: Say("reset", 1 - sent.at % 1))
+    requests = await finished(await route.requests(700))
+    assert sum(each.attempts for each in requests) <= 2 * 700 + 3

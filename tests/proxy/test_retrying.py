@@ -1,7 +1,10 @@
 """Retries as a client and an upstream see them, through the real process."""
 
+import socket
 import time
+from collections import Counter
 from email.utils import formatdate
+from random import Random
 
 import pytest
 
@@ -11,6 +14,19 @@ from tests.support.upstream import hang, hang_up, raw, reply, response_bytes
 from tests.support.wire import chunk, head, request_bytes
 
 SLOW_BACKOFF = {"retry": {"backoff": {"base": "30s", "jitter": 0}}}
+
+
+def test_a_crash_with_700_gets_in_flight_fails_none_in_whatever_order_they_break(upstream, proxy):
+    app = upstream(hang(), port=free_port())
+    running = proxy(one_route(app))
+    clients = [running.connect() for _ in range(700)]
+    for client in clients:
+        client.send(request_bytes())
+    until(lambda: len(app.requests) == 700)
+    app.script = [reply()]  # it is back at once, so no refused connection trips the breaker
+    for each in Random(1).sample(sorted(app.open, key=app.open.get), k=700):
+        each.shutdown(socket.SHUT_RDWR)
+    assert Counter(client.read_response().status for client in clients) == {200: 700}
 
 
 def test_a_transient_status_is_retried_until_it_succeeds(upstream, proxy):

@@ -13,6 +13,7 @@ from tests.support.rig import Rig, Say, finished, now, virtually
 
 FAULTS = [503, 503, 429, 500, 408, "connect", "reset", "stale", "invalid", "hang"]
 VOUCHED = 429
+ADDRESSES = {"10.0.0.1": "a", "10.0.0.2": "b", "10.0.0.3": "c"}  # and whose weather each has
 
 
 def random_settings(random):
@@ -42,7 +43,9 @@ def random_settings(random):
         "policy": policy,
         "hosts": pick(["a", "a", "ab", "abc"]),
         "fallback": fallback and fallback | pick([{}, {"after": "400ms"}]),
-        "balance": pick(["least_requests", "round_robin", "failover"]),
+        "balance": pick(["least_requests", "least_latency", "round_robin", "failover"]),
+        "addresses": pick(["auto", "first"]),
+        "probe_every": pick(["off", "off", "700ms"]),
         "throttle": pick(["off", "off", {"rate": "40/s"}, {"concurrency": 3}]),
         "probe_path": pick([None, None, "/health"]),
     }
@@ -61,7 +64,7 @@ class Weather:
                 each: (self.random.choice([0, 0.3, 1, 1]), self.random.sample(FAULTS, k=2))
                 for each in "abcz"
             }
-        return (0, []) if self.calm else self.hosts[host]
+        return (0, []) if self.calm else self.hosts[ADDRESSES.get(host, host)]
 
     def reachable(self, host):
         share, faults = self.sickness(host)
@@ -69,7 +72,7 @@ class Weather:
 
     def __call__(self, sent):
         pick = self.random.choice
-        share, faults = self.sickness(sent.host)
+        share, faults = self.sickness(sent.address or sent.host)
         what = pick(faults) if self.random.random() < share else 200
         headers = pick([{}, {}, {"retry-after": pick(["0.3", "20"])}, {"x-should-retry": "false"}])
         return Say(200, inf) if what == "hang" else Say(what, pick([0, 0.01, 0.1]), headers)
@@ -78,12 +81,13 @@ class Weather:
 async def storm(seed):
     random = Random(seed)
     weather, settings = Weather(random), random_settings(random)
-    route = Rig(weather, seed=seed, **settings)
+    route = Rig(weather, seed=seed, dns=random.choice([None, [*ADDRESSES]]), **settings)
     route.reachable = weather.reachable
     requests, loop = [], asyncio.get_running_loop()
     for number in range(250):
         if number == 150 and random.random() < 0.5:
             route.configure(**random_settings(random))
+        route.dns = random.sample([*ADDRESSES], k=random.randint(1, 3))
         headers = {"authorization": random.choice("ab")}
         headers |= random.choice([{}, {}, {"idempotency-key": "k"}, {"if-match": '"1"'}])
         method, timeout = random.choice(["GET", "POST", "PUT"]), random.choice([inf, inf, 0.25])
@@ -117,9 +121,14 @@ def check_nothing_unsafe_ran_twice(request):
         assert len(may_have_run) <= 1
 
 
+def attempts_of(sent):
+    """One that an address refuses goes on to another."""
+    return {(each.request, each.attempt): each.host for each in sent}
+
+
 def check_it_ended_within_its_bounds(request):
     policy = request.route.config.policy
-    per_upstream = Counter(each.host == "z" for each in request.sent)
+    per_upstream = Counter(host == "z" for host in attempts_of(request.sent).values())
     assert max(per_upstream.values(), default=0) <= policy.max_attempts
     assert request.took <= policy.timeouts.total * (1 + request.moved) + 0.001
     assert request.took <= request.timeout + 0.001
@@ -136,7 +145,8 @@ async def test_the_promises_hold(seed):
         assert request.task.cancelled() or request.reason is None or request.reason in list(Reason)
 
     # Each attempt is counted once, and nothing that was granted is still held.
-    assert route.ended.total() == len(route.sent) == sum(each.attempts for each in requests)
+    attempts = sum(each.attempts for each in requests)
+    assert route.ended.total() == len(attempts_of(route.sent)) == attempts
     assert not any(route.waiting.values())
     for health in {endpoint.health for each in requests for endpoint in each.route.endpoints}:
         assert (health.in_flight, health.watchers) == (0, {})

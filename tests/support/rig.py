@@ -11,6 +11,7 @@ from random import Random
 from retry_proxy.features.control.controls import with_overrides
 from retry_proxy.http import heads, messages
 from retry_proxy.http.outcome import Abort, Failure, Fault
+from retry_proxy.net.names import Name
 from retry_proxy.net.timer import Clock
 from retry_proxy.protection.events import Events
 from retry_proxy.retry.result import Result
@@ -61,6 +62,7 @@ class Sent:
     attempt: int
     kind: str
     fields: list
+    address: str
     ended: float | None = None
     say: Say | None = None
 
@@ -141,17 +143,23 @@ class Carrier:
 class Transport:
     rig: "Rig"
     host: str
+    address: str
+    is_closed: bool = False
+
+    def close(self):
+        self.is_closed = True
 
     async def connect(self, deadline):
         self.rig.probes.append(round(now(), 3))
-        return None if self.rig.reachable(self.host) else Failure(Fault.CONNECT)
+        return None if self.rig.reachable(self.address or self.host) else Failure(Fault.CONNECT)
 
     async def send(self, message):
         rig, number = self.rig, heads.find(message.fields, "x-number")
         if number is None:
             return await self.connect(message.deadline) or messages.Response(rig.probe_status, [])
         request = rig.started[int(number)]
-        sent = Sent(now(), self.host, request, message.number, message.kind, message.fields)
+        about = message.number, message.kind, message.fields, self.address
+        sent = Sent(now(), self.host, request, *about)
         request.sent.append(sent)
         rig.sent.append(sent)
         say = rig.upstream(sent)
@@ -179,9 +187,16 @@ def script(*steps):
 
 
 class Rig(Events):
-    """One route. Its URLs are named by the letters of `hosts`; its fallback's is `z`."""
+    """One route. Its URLs are named by the letters of `hosts`; its fallback's is `z`.
 
-    def __init__(self, upstream, policy=None, hosts="a", fallback=None, seed=0, **settings):
+    With `dns`, each name has those addresses. It may be changed, or become an error.
+    """
+
+    def __init__(
+        self, upstream, policy=None, hosts="a", fallback=None, seed=0, dns=None, **settings
+    ):
+        self.dns, self.lookups, self.transports = dns, [], []
+        self.names = dns and functools.cache(lambda *_: Name(self._look_up))
         self.upstream = upstream
         self.reachable = lambda host: True  # what the breaker's own probes find
         self.probe_status = 200
@@ -207,13 +222,24 @@ class Rig(Events):
         self.overrides, table = overrides, self.table
         [config] = with_overrides(table.routes, (("app", *each) for each in overrides.items()))
         self._builder = RouteBuilder(
-            self.clock, lambda _, url: Transport(self, url.host), previous=self._builder
+            self.clock, self._transport, previous=self._builder, names=self.names
         )
         self.route = self._builder.build(config, self)
         self._builder.finish()
         if (claims := self._builder.claims) is not self.claims:
             self.claims, self.records = claims, InMemory(now)
             claims.configure(None, self.records, table.limits)
+
+    def _transport(self, _, url):
+        self.transports.append(Transport(self, url.host, url.at))
+        return self.transports[-1]
+
+    async def _look_up(self):
+        self.lookups.append(round(now(), 3))
+        await asyncio.sleep(0.001)
+        if isinstance(self.dns, OSError):
+            raise self.dns
+        return self.dns
 
     def message(self, method, target, headers):
         fields = [(name.encode(), value.encode()) for name, value in headers.items()]

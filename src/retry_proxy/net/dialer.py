@@ -5,6 +5,7 @@ import errno
 import socket
 from collections.abc import Collection
 from functools import cache, partial
+from socket import AF_INET, AF_INET6
 
 from aiohappyeyeballs import AddrInfoType, start_connection
 
@@ -54,7 +55,7 @@ class Dialer:
         return connected
 
     async def _connect(self, url: Url) -> socket.socket:
-        if "%" not in url.host and ip_address(url.host):
+        if ip_address(url.host):
             return await _connect_to_any([url.host], url.port)
         name = self.names(url.host, url.port)
         addresses = [url.at] if url.at else await name.resolve()
@@ -63,7 +64,7 @@ class Dialer:
         except (OSError, asyncio.CancelledError):
             name.failed(addresses)
             raise
-        name.connected(connected.family == socket.AF_INET6)
+        name.connected(connected.family == AF_INET6)
         return connected
 
     def _check_peer(self, connected: socket.socket, port: int) -> None:
@@ -77,14 +78,14 @@ class Dialer:
 
 
 async def _look_up(host: str) -> list[str]:
+    """An IPv6 address keeps its zone."""
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    # Nothing is asked of the resolver here. This writes an IPv6 address with its zone.
-    return [socket.getnameinfo(each[4], socket.NI_NUMERICHOST)[0] for each in found]
+    return [f"{at[0]}%{at[3]}" if len(at) == 4 and at[3] else str(at[0]) for *_, at in found]
 
 
 async def _connect_to_any(addresses: Collection[str], port: int) -> socket.socket:
-    parse = partial(socket.getaddrinfo, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
-    choices = [parse(each, port)[0] for each in addresses]
+    tcp = socket.SOCK_STREAM, socket.IPPROTO_TCP, ""
+    choices = [(AF_INET6 if ":" in each else AF_INET, *tcp, (each, port)) for each in addresses]
     return await start_connection(
         choices, happy_eyeballs_delay=NEXT_ADDRESS_AFTER, socket_factory=_socket_for
     )

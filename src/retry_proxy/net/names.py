@@ -25,7 +25,6 @@ class Name:
     def __init__(self, look_up: Callable[[], Awaitable[Sequence[str]]]) -> None:
         self.watchers: dict[Callable[[], None], None] = {}  # called when `replicas` changes
         self.replicas: list[str] = []  # the addresses of one family; none until that is known
-        self.is_known = False  # whether the first look-up has ended, or is not worth waiting for
         self._look_up = look_up
         self._loop = asyncio.get_running_loop()
         self._addresses: Sequence[str] = ()
@@ -46,7 +45,6 @@ class Name:
             await asyncio.wait(
                 [self._lookup], timeout=self._asked + SLOW_LOOKUP - self._loop.time()
             )
-        self.is_known = True
 
     async def resolve(self) -> Sequence[str]:
         """Raises OSError if there is no address. While the resolver fails, the old ones stay."""
@@ -82,7 +80,7 @@ class Name:
                 self._gone_at = min(self._gone_at, self._asked + GONE_AFTER)
                 self._addresses = self._addresses if self._asked < self._gone_at else ()
         finally:
-            self._lookup, self.is_known = None, True
+            self._lookup = None
             self._timer.set(self._asked + FRESH_FOR)
         self._failed.intersection_update(self._addresses)
         self._publish()

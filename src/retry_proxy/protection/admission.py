@@ -34,11 +34,10 @@ class Admission:
         if self.pauses is not None:
             self.live.pauses.add(self.pauses)
         self.endpoints = self.balancer.listed
-        self._usable = endpoints = self.balancer.endpoints
-        self._unknown = [each.health for each in endpoints]  # whose names may need a first look-up
+        self._usable = self.balancer.endpoints
         self._hold = Hold(self.clock, self.balancer)
-        # The usual case: nothing to choose, and nothing to wait for but the breaker.
-        self._only = None if endpoints[1:] or self.pauses or self.throttle else endpoints[0]
+        self._has_begun = False  # names are not looked up before the first request
+        self._only: Endpoint | None = None
         self._within: dict[Hashable, Admission] = {}
 
     def within(self, own_headers: Hashable) -> "Admission":
@@ -53,15 +52,13 @@ class Admission:
 
     def admit_now(self, permit: Permit) -> bool:
         """Fill the permit, if that takes no waiting."""
-        if (only := self._only) is not None and (replica := only.health.sole) is not None:
-            permit.grant(only, replica)
-            return True
-        if self._unknown:
-            self._unknown = [each for each in self._unknown if each.unknown_name()]
-            if self._unknown:
-                return False
+        if (only := self._only) is not None and not only.health.sick:
+            replica = only.health.sole or only.health.pick(permit.state.sent_to)
+            if replica is only.health.sole or self.clock.now() < replica.latency.hung_at:
+                permit.grant(only, replica)
+                return True
         now, throttle = self.clock.now(), self.throttle
-        if throttle and not throttle.is_free(now):
+        if not self._has_begun or (throttle and not throttle.is_free(now)):
             return False
         paused = self._pause_for(permit, now)
         if paused and (permit.preferred in permit.paused or not paused.is_free(now)):
@@ -79,9 +76,13 @@ class Admission:
     async def admit(self, permit: Permit) -> Abort | None:
         """Wait until the permit is filled, or return why it will not be."""
         state = permit.state
-        for health in self._unknown:
-            if name := health.unknown_name():
+        if not self._has_begun:
+            for name in filter(None, [each.health.follow_name() for each in self._usable]):
                 await name.wait()
+            self._has_begun = True
+            # The usual case: nothing to choose, and nothing to wait for but the breaker.
+            if not (self._usable[1:] or self.pauses or self.throttle):
+                self._only = self._usable[0]
         while True:
             now = self.clock.now()
             paused = self._pause_for(permit, now)

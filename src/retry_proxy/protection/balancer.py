@@ -75,7 +75,7 @@ class LoadBalancer:
         endpoints = untried(endpoints, state.tried)
         if self.balance == "failover" or len(self.endpoints) == 1:
             return endpoints[0]
-        if self.balance == "least_latency":
+        if self.balance == "least_latency" and all(each.health.healthy for each in endpoints):
             pair = two_of(endpoints, state.clock.draw)
             replicas = [each.health.pick(state.sent_to) for each in pair]
             return pair[replicas.index(quicker(*replicas))]

@@ -5,12 +5,12 @@ instead of failing. The methods turn what attempts report into events; TRANSITIO
 event does in each state.
 """
 
-from collections import OrderedDict, deque
+from collections import deque
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
 from retry_proxy.protection.request_class import FailingClasses
-from retry_proxy.protection.window import Window
+from retry_proxy.protection.window import Latest, Window
 
 TRIAL = 10  # after a ratio has tripped it, so many of the latest attempts must be within the ratios
 
@@ -121,7 +121,7 @@ class Breaker:
         self._epoch = 0  # attempts up to this one predate the last trip or recovery
         self._newest_good = 0
         self._succeeded_at = NEVER
-        self._failed: OrderedDict[int, int | None] = OrderedDict()  # attempt: its request
+        self._failed: Latest[int, int | None] = Latest(REMEMBERED)  # attempt: its request
         self._tripped_at = self._hold_ends = NEVER
         self._grace_ends = NEVER
 
@@ -182,9 +182,7 @@ class Breaker:
 
     def remember(self, attempt: int, request: int | None) -> None:
         """With no request, the attempt had no verdict: it neither joins a run nor breaks one."""
-        self._failed[attempt] = request
-        if len(self._failed) > REMEMBERED:
-            self._failed.popitem(last=False)
+        self._failed.put(attempt, request)
 
     def probing(self, now: float, sick: int = 1, unhurried: bool = False) -> None:
         """Probes go by the clock, whatever became of the last, so none can wedge the breaker.

@@ -28,6 +28,30 @@ EXTRA = 7  # times that ratio, on top, while more attempts are seen to bring mor
 CLASS_LIMIT, GROUP_LIMIT = 3, 19
 MOST_KEYS = 65  # in one slice of a ledger. Those that come later are rare, and go uncounted in it.
 
+CRASH_LOSSES = 10
+CRASH_EVERY = 10.0  # at the most often. If it is more, the retries may be the cause.
+
+
+class Crash:
+    """Notices that a server has dropped all that it had in flight.
+
+    The retries of those attempts add nothing to the load that it had, so they need no tokens. The
+    breaker cannot say so in time: it goes by the order sent, and connections break in any order.
+    """
+
+    def __init__(self) -> None:
+        self.losses = 0  # in a row, of attempts that were in flight at the first
+        self._first_at = self._crashed_at = -inf
+
+    def explains(self, sent: float, now: float) -> bool:
+        """Count an attempt that was lost, and say whether that was in a crash."""
+        if sent > self._first_at:
+            self._first_at, self.losses = now, 0
+        self.losses += 1
+        if self.losses >= CRASH_LOSSES and now >= self._crashed_at + CRASH_EVERY:
+            self._crashed_at = now
+        return sent <= self._crashed_at
+
 
 class Headroom:
     """Estimates whether an upstream that fails has room for more attempts, or is overloaded.

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from math import inf
 
 from retry_proxy.http.outcome import Abort, Failure, Fault, Outcome
@@ -12,6 +13,7 @@ from retry_proxy.net.names import FRESH_FOR, Name
 from retry_proxy.net.tasks import spawn
 from retry_proxy.net.timer import Clock, Timer
 from retry_proxy.protection.breaker import Breaker, BreakerSettings, State
+from retry_proxy.protection.budget import Crash
 from retry_proxy.protection.events import Events
 from retry_proxy.protection.latency import (
     HUNG_AFTER,
@@ -22,10 +24,10 @@ from retry_proxy.protection.latency import (
     untried,
 )
 from retry_proxy.protection.slow_start import SlowStart
+from retry_proxy.protection.window import Latest
 
 BY_NAME = ""  # the address of a replica that is whatever the URL's host leads to
 FAILED_PROBES = 2  # in a row, of those by `probe_every`
-MOST_SLOW = 256
 FEW = 4  # the most replicas that one request looks through
 FORCED_OPEN = "an operator has forced the breaker open"
 _HUNG = Failure(Fault.TIMEOUT, f"{HUNG_REQUESTS} requests had no response in {HUNG_AFTER:g} s")
@@ -65,8 +67,9 @@ class Health:
         self.state, self.since = State.CLOSED, clock.now()  # the best of the replicas' states
         self.forced: State | None = None  # by an operator. The breakers go on judging, unheard.
         self.in_flight = 0
-        self.slow: dict[int, None] = {}  # operations whose latest response took long
+        self.slow: Latest[int, None] = Latest(256)  # operations whose latest response took long
         self.watchers: dict[Callable[[], None], None] = {}  # of queues that wait for this URL
+        self.sample_at = -inf  # when the class of a good response is next worth noting
         self.retired = False
         self._name: Name | None = None  # which is followed from the first request on
 
@@ -78,11 +81,10 @@ class Health:
         self.label, self.settings = label, settings
         self._follow(settings.name if self._name or settings.probe_every else None)
 
-    def unknown_name(self) -> Name | None:
-        """The name, if a request should wait for its first look-up."""
+    def follow_name(self) -> Name | None:
         if self._name is not self.settings.name and not self.retired:
             self._follow(self.settings.name)
-        return None if self._name is None or self._name.is_known else self._name
+        return self._name
 
     def force(self, state: State | None) -> None:
         if state is not self.forced:
@@ -112,16 +114,11 @@ class Health:
         if len(choices) == 1:
             return choices[0]
         if tried:
-            start, enough = int(draw() * len(choices)), min(len(choices), len(tried) + 2)
-            choices = untried([choices[start - index] for index in range(enough)], tried)
+            start = int(draw() * len(choices))
+            around = (choices[start - index] for index in range(len(choices)))
+            new = (each for each in around if each not in tried)
+            choices = list(islice(new, 2)) or untried(choices, tried)
         return quicker(*two_of(choices, draw))
-
-    def note_slow(self, operation: int, is_slow: bool) -> None:
-        self.slow.pop(operation, None)
-        if is_slow:
-            self.slow[operation] = None
-        if len(self.slow) > MOST_SLOW:
-            del self.slow[next(iter(self.slow))]
 
     def wanting_probes(self) -> list[tuple["Replica", Breaker]]:
         """Of a few sick replicas, taken in turn, those that need a client's request."""
@@ -139,10 +136,7 @@ class Health:
         self.healthy = [each for each in replicas if each.healthy]
         self.sick = deque(each for each in replicas if not each.healthy)
         self.states = Counter(each.state for each in replicas)
-        is_settled = len(replicas) == 1 and self._name is self.settings.name
-        self.sole = (
-            self.healthy[0] if is_settled and self.healthy and not self.unknown_name() else None
-        )
+        self.sole = self.healthy[0] if self.healthy and len(replicas) == 1 else None
         self.is_alone = len(replicas) == 1 and not self.settings.has_siblings
         if (state := next(each for each in State if self.states[each])) is not self.state:
             self.state, self.since = state, self.clock.now()
@@ -188,8 +182,7 @@ class Replica:
         self.breaker: Breaker | None = None
         self.error: str | None = None  # the latest fault that the breaker heard of, in words
         self.timed_out = False  # whether that fault was a timeout
-        self.sample_at = -inf  # when the class of a good response is next worth noting
-        self.slow_start, self.latency = SlowStart(), Latency()
+        self.slow_start, self.latency, self.crash = SlowStart(), Latency(), Crash()
         self.slow_start.restart(self.since, timed_out=False)  # a backlog may be waiting for it
         self.in_flight = 0
         self.probes_out = 0  # clients' requests sent as probes, and not yet answered

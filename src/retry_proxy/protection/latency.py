@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import TypeVar
 
-from retry_proxy.http.outcome import Outcome
-
 # So that equals get equal shares, differences below these count for nothing.
 NOISE = 0.005
 TOLERANCE = 1.5
@@ -41,12 +39,12 @@ class Latency:
         self.hung_at = inf  # unless it answers before
         self._estimate = 0.0
         self._latest = inf
-        self._failures = 0  # in a row
+        self.failures = 0  # in a row, so that a fast one does not look like speed
         self._unanswered = 0  # requests since the latest answer
         self._discount = self._weight = 1.0
 
     def cost(self, in_flight: int) -> float:
-        return (self._estimate + NOISE) * (1 + in_flight) * (1 + self._failures) * self._discount
+        return (self._estimate + NOISE) * (1 + in_flight) * (1 + self.failures) * self._discount
 
     def passed_over(self) -> None:
         self._discount *= DISCOUNT
@@ -57,14 +55,14 @@ class Latency:
         if self._unanswered == HUNG_REQUESTS and not may_be_slow:
             self.hung_at = now + HUNG_AFTER
 
-    def ended(self, outcome: Outcome | None, took: float) -> None:
-        """An attempt that was given up has no outcome. Only a success can lower the estimate."""
-        sample, self._latest = min(took, self._latest), took  # one slow response proves little
-        status = outcome.effective_status() if outcome else 0
-        if 0 < status < 400:
-            self._estimate = sample + (self._estimate - sample) * self._weight
-        self._estimate = max(self._estimate, sample)
-        if outcome is not None:
-            self._failures = 0 if 0 < status < 500 and status != 429 else self._failures + 1
-        if status:
+    def ended(self, took: float, is_answered: bool) -> None:
+        """The wait for a response's head. One slow response proves little, so it takes two."""
+        self._estimate, self._latest = max(self._estimate, min(took, self._latest)), took
+        if is_answered:
             self._unanswered, self.hung_at = 0, inf
+
+    def judge(self, succeeded: bool, took: float) -> None:
+        """Only a success can lower the estimate."""
+        self.failures = 0 if succeeded else self.failures + 1
+        if succeeded and took < self._estimate:
+            self._estimate = took + (self._estimate - took) * self._weight

@@ -40,6 +40,7 @@ class Permit:
     probe = False  # whether its outcome is to tell the breaker if the URL has recovered
     in_slow_start = False  # whether it counts toward the window of the URL's slow start
     out_of_time = False  # whether its request ran out of time, or its client left, while it ran
+    lost_in_crash = False
     # With `pause.scope: url`: the URL whose turn comes first, and those that are paused.
     preferred: Endpoint | None = None
     paused: Sequence[Endpoint] = ()
@@ -111,15 +112,19 @@ class Permit:
             finally:
                 now = state.clock.now()
                 took = now - (began if body is None else max(began, body.moved_at))
-                replica.latency.ended(outcome, took)
-            if outcome.status and is_slow != (took > HUNG_AFTER / 2):
-                health.note_slow(state.request_class.operation, not is_slow)
-            if outcome.fault is not Fault.CONNECT or outcome.synthetic or now >= request.deadline:
+                replica.latency.ended(took, outcome is not None and outcome.status > 0)
+            if outcome.status and took > HUNG_AFTER / 2:
+                health.slow.put(state.request_class.operation, None)
+            elif outcome.status and is_slow:
+                health.slow.pop(state.request_class.operation, None)
+            is_late = now >= min(request.deadline, state.effective_deadline())
+            if outcome.fault is not Fault.CONNECT or outcome.synthetic or is_late:
                 return outcome
             other = health.pick(state.sent_to) if health.healthy else replica
             if other in state.sent_to or not (body is None or body.is_replayable()):
                 return outcome
             self.report_fault(outcome, now, took)
+            replica.latency.judge(False, took)
             health.in_flight -= 1
             replica.in_flight -= 1
             self.grant(self.endpoint, other)
@@ -134,6 +139,9 @@ class Permit:
                 self.budget.successes.add(now)
         elif self.kind is not Kind.HEDGE:
             self.refund_token()
+        self.replica.crash.losses = 0
+        if self.replica.latency.failures or not self.endpoint.health.is_alone:
+            self.replica.latency.judge(response.effective_status() < 400, took)
         self.report_response(response, now, took)
 
     def report_to_budget(self, succeeded: bool) -> None:
@@ -143,7 +151,7 @@ class Permit:
 
     def report_response(self, response: Outcome, now: float, took: float) -> None:
         """A response that is no fault, unless the breaker's own settings say so."""
-        replica = self.replica
+        replica, health = self.replica, self.endpoint.health
         if (breaker := replica.breaker) is None:
             return
         statuses = breaker.settings.statuses
@@ -152,12 +160,10 @@ class Permit:
             return
         if breaker.ratios is not None and self._count_ratios(breaker, now, took):
             return
-        is_usual = replica.healthy and not (
-            self.endpoint.health.watchers or self.in_slow_start or self.probe
-        )
-        if now >= replica.sample_at:
-            replica.sample_at = now + SAMPLE_EVERY
-            breaker.failing.note_success(self.state.request_class)
+        is_usual = replica.healthy and not (health.watchers or self.in_slow_start or self.probe)
+        if now >= health.sample_at:
+            health.sample_at = now + SAMPLE_EVERY
+            breaker.failing.proven.put(self.state.request_class, None)
             if is_usual:
                 replica.slow_start.learn(took)
         breaker.good(self._serial, now)
@@ -168,6 +174,8 @@ class Permit:
 
     def report_fault(self, outcome: Outcome, now: float, took: float) -> None:
         replica = self.replica
+        if outcome.fault is Fault.RESET or outcome.status == 502:  # a gateway's word for a reset
+            self.lost_in_crash = replica.crash.explains(self.sent, now)
         if (breaker := replica.breaker) is not None:
             replica.note_fault(outcome)
             breaker.count(self._serial, True, took, now)
@@ -198,7 +206,7 @@ class Permit:
         if not connect:
             which = state.request_class
             breaker.failing.note_failure(which, target_of(state.request, which))
-            replica.sample_at = now
+            self.endpoint.health.sample_at = now
         breaker.failed(self._serial, hash((id(state), state.started)), self.sent, now, connect)
         replica.slow_start.bad(now)
         self._make_room()

@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 from retry_proxy.http.identity import Identity
 from retry_proxy.http.messages import Request
+from retry_proxy.protection.window import Latest
 
 LONGEST_PATH = 256  # what follows does not count
 MANY = 10  # callers or operations that fail together, after which the rest are assumed to fail too
-MOST_PROVEN = 64
-MOST_TRIALS = 128
-MOST_TARGETS = 256
 
 # A number, a UUID, or any other long segment with a digit in it.
 _ID = re.compile(r"/(?:[0-9]+|(?=[^/]*[0-9])(?:[0-9a-fA-F]{8,}|[^/]{16,}))(?=/|\Z)")
@@ -51,9 +49,9 @@ class FailingClasses:
         self.failed: OrderedDict[RequestClass, None] = OrderedDict()  # the latest failure last
         self._callers: Counter[int] = Counter()
         self._operations: Counter[int] = Counter()
-        self._proven: OrderedDict[RequestClass, None] = OrderedDict()
-        self._trials: dict[RequestClass, float] = {}
-        self._targets: dict[int, None] = {}  # that have failed
+        self.proven: Latest[RequestClass, None] = Latest(64)  # that have worked
+        self._trials: Latest[RequestClass, float] = Latest(128)
+        self._targets: Latest[int, None] = Latest(256)  # that have failed
         self._next_exception = -inf
 
     def is_suspect(self, which: RequestClass) -> bool:
@@ -62,7 +60,7 @@ class FailingClasses:
         callers, operations = self._callers, self._operations
         is_general = min(len(callers), len(operations)) >= MANY
         is_widespread = max(callers[which.caller], operations[which.operation]) >= MANY
-        return (is_general or is_widespread) and which not in self._proven
+        return (is_general or is_widespread) and which not in self.proven
 
     def makes_exception(self, target: int, now: float, every: float) -> bool:
         if target in self._targets or now < self._next_exception:
@@ -73,16 +71,12 @@ class FailingClasses:
     def begin_trial(self, which: RequestClass, now: float) -> float | None:
         """When a class that is not suspect was first let through; None if that is now."""
         if (began := self._trials.get(which)) is None:
-            self._trials[which] = now
-            if len(self._trials) > MOST_TRIALS:
-                del self._trials[next(iter(self._trials))]
+            self._trials.put(which, now)
         return began
 
     def note_failure(self, which: RequestClass, target: int) -> None:
-        self._targets[target] = None
-        if len(self._targets) > MOST_TARGETS:
-            del self._targets[next(iter(self._targets))]
-        self._proven.pop(which, None)
+        self._targets.put(target, None)
+        self.proven.pop(which, None)
         self._trials.pop(which, None)
         if which in self.failed:
             self.failed.move_to_end(which)
@@ -90,12 +84,6 @@ class FailingClasses:
             self.failed[which] = None
             self._callers[which.caller] += 1
             self._operations[which.operation] += 1
-
-    def note_success(self, which: RequestClass) -> None:
-        self._proven[which] = None
-        self._proven.move_to_end(which)
-        if len(self._proven) > MOST_PROVEN:
-            self._proven.popitem(last=False)
 
     def forget_oldest(self) -> None:
         """Give another trial to the class that failed longest ago, which may have been unlucky."""

@@ -1,6 +1,25 @@
-"""A count over the recent past, in constant memory."""
+"""The recent past, in bounded memory."""
+
+from collections import OrderedDict
+from typing import TypeVar
 
 SLICES = 10
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Latest(OrderedDict[K, V]):
+    """Keeps only so many keys: those that were `put` last."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+
+    def put(self, key: K, value: V) -> None:
+        self[key] = value
+        self.move_to_end(key)
+        if len(self) > self._most:
+            self.popitem(last=False)
 
 
 class Window:

@@ -222,6 +222,7 @@ class Attempt(Permit, UpstreamRequest):
 
     def _report_failure(self, outcome: Outcome, verdict: Verdict) -> None:
         self.report_to_budget(succeeded=False)
+        self.replica.latency.judge(False, self.took)
         now, breaker = self.state.clock.now(), self.state.policy.breaker
         took = self.took - self._postponed
         by_default = breaker is None or breaker.statuses is None

@@ -97,7 +97,7 @@ def plan_retry(failed: Attempt, kind: Kind | None = None) -> Attempt | Abort:
     unconnected = outcome.fault is Fault.CONNECT
     # These retries cannot pile on: one that never reached the upstream, or one that a queue paces.
     free = unconnected or not healthy or bool(verdict.retry_after and admission.pauses)
-    free |= outcome.already_counted  # a lost connection costs one token, however many shared it
+    free |= outcome.already_counted or failed.lost_in_crash  # one loss, however many shared it
     situation = Situation(
         rule=verdict.rule,
         repeatable=state.repeatable or not outcome.written or verdict.rule.safe_to_repeat,
