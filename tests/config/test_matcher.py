@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from retry_proxy.http.matching import Match
+from retry_proxy.http.matching import Match, Pattern
 from retry_proxy.http.messages import Request
 from retry_proxy.routing.matcher import Matcher
 
@@ -46,10 +46,29 @@ def test_it_agrees_with_trying_each_route_in_turn():
     assert found >= {None, *range(8)}
 
 
+def test_a_regex_route_is_found_for_every_path_that_it_matches():
+    random, found = Random(1), 0
+    parts = ["/a", "/ab", "/b", "/", "a", "b", ".", r"\.", r"\/", r"\w", r"\x61", "^", "$", "|"]
+    parts += ["?", "*", "+", "{0}", "{e<=1}", "(", ")", "(?:", "(?!", "(?i)", "(?x)", " ", "#"]
+    parts += ["[/a]", "[]/a]", "[^/]", "[[:alpha:]/a]", "[(]", r"\(", "(/a)", "(?#/a)", "(*ACCEPT)"]
+    paths = [f"/{a}{b}" for a in ("", "a", "b", "A", "ab", "a.") for b in ("", "/a", "/b", "/ab")]
+    for _ in range(4000):
+        try:
+            regex = Pattern("".join(random.choices(parts, k=random.randint(1, 5))))
+        except ValueError:
+            continue
+        matcher = Matcher([Match(regex=regex)])
+        for path in filter(regex.search, paths):
+            assert matcher.find(request_to(), path) == 0, (regex, path)
+            found += bool(regex.segment_starts())
+    assert found > 300
+
+
 @pytest.mark.parametrize(
     "match",
     [
         lambda n: Match(prefix=f"/{n}"),
+        lambda n: Match(regex=Pattern(rf"/{n:04}/x(/\d+)?$")),
         lambda n: Match(hosts=(f"www.{n}.test",)),
         lambda n: Match(hosts=(f"*.{n}.test",)),
         lambda n: Match(headers=(("tenant", str(n)),)),
@@ -60,6 +79,7 @@ def test_it_agrees_with_trying_each_route_in_turn():
     ],
     ids=[
         "prefix",
+        "regex",
         "host",
         "wildcard",
         "value",

@@ -13,6 +13,12 @@ from retry_proxy.net.listener import Address
 
 SEARCH_TIME = 0.01  # seconds; a search holds up every other request
 
+# Flags, comments, verbs and nested sets, which change what the text around them means.
+_UNUSUAL = re.compile(r"\(\?[^:=!<P]|\(\*|\[:")
+_PATTERN_PART = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]|.", re.DOTALL)
+_LITERALS = {"\\.": ".", "\\-": "-", "\\/": "/", ".": "\0"}  # NUL stands for all that is not one
+_SEGMENT_START = re.compile(r"/([\w.-]+)(?![?*{])")
+
 
 @dataclass(slots=True, unsafe_hash=True)
 class Pattern:
@@ -37,6 +43,15 @@ class Pattern:
             return self._compiled.search(text, concurrent=False, timeout=SEARCH_TIME) is not None
         except TimeoutError:
             return None
+
+    def segment_starts(self) -> list[str]:
+        """Texts of which each follows a slash in any path that it is found in. It may miss some."""
+        outside, depth = "", 0  # what is in no group
+        for part in _PATTERN_PART.findall(self.pattern):
+            depth += (part == "(") - (part == ")")
+            outside += "\0" if depth else _LITERALS.get(part, "\0" if part[1:] else part)
+        is_plain = "|" not in outside and not _UNUSUAL.search(self.pattern)
+        return _SEGMENT_START.findall(outside) if is_plain else []
 
 
 Wanted = str | Pattern  # the very value, "*" for any, or a pattern to search it for
@@ -66,7 +81,7 @@ def parameters(target: str) -> Mapping[str, str]:
 
 UNDECIDED = "undecided"  # in place of a key, when a pattern ran out of time
 
-_NOT_IN_A_HOST = re.compile(r"[/?#@\\,;\s]")
+_HOST = re.compile(r"(\[[\w:.%-]*\]|[^\[\]:/?#@\\,;\s]*)(:[0-9]*)?")
 _PORT = re.compile(r":[0-9]*\Z")
 
 
@@ -125,9 +140,9 @@ class Match:
         return None
 
     def has_host(self, host: str) -> bool:
-        if _NOT_IN_A_HOST.search(host):  # or `evil.test/.good.test` would pass for `*.good.test`
+        if not (found := _HOST.fullmatch(host)):  # or `evil.test:1.good.test` is a `*.good.test`
             return "*" in self.hosts
-        bare = _PORT.sub("", host).rstrip(".")
+        bare = found[1].rstrip(".")
         for pattern in self.hosts:
             given = host if _PORT.search(pattern) else bare
             if given.endswith(pattern[1:]) if pattern.startswith("*") else given == pattern:

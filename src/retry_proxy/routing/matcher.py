@@ -5,7 +5,7 @@ host, headers and query each look up the routes that they could satisfy, and onl
 of those sets are tried. An index may offer too many routes, but never too few.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 
 from retry_proxy.http.matching import UNDECIDED, Match, parameters
@@ -41,6 +41,12 @@ class Matcher:
         self._paths = _Index([path] if path else () for path in paths)
         self._longest_path = max(map(len, paths))
 
+        # A regex is looked up by the rarest of the texts that it needs a segment to start with.
+        starts = [match.regex.segment_starts() if match.regex else [] for match in matches]
+        counts = Counter(start for each in starts for start in each)
+        self._regexes = _Index(sorted(each, key=counts.__getitem__)[:1] for each in starts)
+        self._sizes = sorted(set(map(len, counts)))
+
         hosts = [_keys_of_patterns(match.hosts) for match in matches]
         self._hosts = _Index(hosts) if any(hosts) else None
         self._longest_host = max((len(key) for keys in hosts for key in keys), default=0)
@@ -57,6 +63,9 @@ class Matcher:
     def find(self, request: Request, path: str) -> int | None:
         """The position of the first route that matches. `path` is the request's, decoded."""
         routes = self.candidates(request, path)
+        if sizes := self._sizes:  # each is at least 1, so no more can fit than a segment is long
+            starts = [each[:size] for each in path.split("/") for size in sizes[: len(each)]]
+            routes &= self._regexes.routes_for(starts)
         while routes:
             lowest = routes & -routes
             position = lowest.bit_length() - 1
