@@ -6,13 +6,17 @@ malformed, the server runs nothing.
 
 import hashlib
 import re
-from itertools import accumulate, repeat
+from functools import lru_cache
+from itertools import accumulate, compress, repeat
+from operator import not_
 from typing import Any
 
 from retry_proxy.http.content import Content, media_type
 from retry_proxy.http.lazy_json import JsonObject
 from retry_proxy.http.matching import parameters
 from retry_proxy.http.messages import Request
+
+LONGEST_CACHED = 16384  # characters of a document
 
 # Any other member, such as `id`, may name a stored document that runs in place of `query`.
 _MEMBERS = frozenset({"query", "operationName", "variables", "extensions"})
@@ -58,7 +62,8 @@ def _judge(item: Any) -> str | None:
         return "its query or operationName is not text"
     if _names_another_document(item.get("extensions"), text):
         return "its extensions may name another document"
-    return _judge_document(text, name)
+    is_short = len(text) + len(name or "") <= LONGEST_CACHED
+    return _judge_again(text, name) if is_short else _judge_document(text, name)
 
 
 def _names_another_document(extensions: Any, text: str) -> bool:
@@ -74,12 +79,12 @@ def _names_another_document(extensions: Any, text: str) -> bool:
 
 def _judge_document(text: str, name: str | None) -> str | None:
     """The operation is selected as in section 6.1."""
-    if _ODD_LINE_END.search(text):
+    if "#" in text and _ODD_LINE_END.search(text):
         return "it has a line ending that servers read differently"
     code = " ".join(filter(None, _COMMENT_OR_STRING.split(text)))
     pieces = _BRACKET.split(code)
     depths = [0, *accumulate(map(_NESTING.get, pieces, repeat(0)))]  # before each piece
-    outline = " ".join([piece for piece, depth in zip(pieces, depths, strict=False) if not depth])
+    outline = " ".join(compress(pieces, map(not_, depths)))
     *headers, rest = " ".join([*_TOKEN.findall(outline), ""]).split("{ ")
     if rest or depths[-1] or not _CODE.fullmatch(code):
         return "it is malformed"
@@ -90,3 +95,6 @@ def _judge_document(text: str, name: str | None) -> str | None:
         if header[1] != "fragment" and (not name or header[2] == name):
             selected.append(header[1] or "query")
     return None if selected == ["query"] else "it does not select one operation that is a query"
+
+
+_judge_again = lru_cache(maxsize=128)(_judge_document)  # clients repeat their documents

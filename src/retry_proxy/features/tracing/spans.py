@@ -90,6 +90,8 @@ class Trace:
         return getattr(self._recorder, event)
 
     def sending(self, attempt: Attempt, entry: Entry) -> None:
+        if attempt.kind in self._attempts:  # it has gone on to another address
+            return
         about = self._method | of_client(entry.url, attempt.target)
         about["retry_proxy.attempt.kind"] = attempt.kind
         if attempt.number > 1:
