@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from retry_proxy.http import heads
 from retry_proxy.http.decoding import Decoder, Undecodable
 from retry_proxy.http.messages import Request, Response
 
@@ -17,8 +18,6 @@ _READABLE_REQUEST = re.compile(
     r"|text/(plain|json)|application/(graphql|(?!grpc)(?=.*json)[\w.+-]+)"
 )
 _UTF8 = re.compile(rb'charset=("?)(?:utf-?8|us-ascii)\1[ \t]*(?:;|\Z)')
-_types = re.compile(rb"\r\n(?i:content-type):([^\r]*)").findall
-_codings = re.compile(rb"\r\n(?i:content-encoding):([^\r]*)").findall
 
 
 class JsonLines:
@@ -108,7 +107,8 @@ class Reader:
         self._data = b""
         if events is None and (message.length or 0) > limit:
             self.give_up("it is larger than retry.peek")
-        if (coding := b",".join(_codings(message.lines)).strip().lower()) not in (b"", b"identity"):
+        coding = b",".join(heads.values(message.lines, b"content-encoding")).lower()
+        if coding not in (b"", b"identity"):
             try:
                 self._decoder = Decoder(coding.decode("latin-1"))
             except Undecodable:
@@ -179,7 +179,7 @@ def response_reader(response: Response, limit: int) -> Reader:
 def request_reader(request: Request, limit: int) -> Reader:
     """The upstream must read the body as we do: a form can be made to look like JSON, too."""
     reader = Reader(request, limit, None, strict=True)
-    types = _types(request.lines)
+    types = heads.values(request.lines, b"content-type")
     beyond_utf8 = _UTF8.sub(b"", b"".join(types).lower())
     if len(types) > 1 or not _READABLE_REQUEST.fullmatch(media_type(request)):
         reader.give_up("its Content-Type is not JSON or GraphQL")

@@ -116,10 +116,20 @@ def items(value: bytes) -> list[bytes]:
     return [item for each in value.split(b",") if (item := each.strip(b" \t"))]
 
 
-def listed(fields: Iterable[Field], name: bytes) -> frozenset[bytes]:
-    """The members of all the fields of this name, in lower case."""
-    values = [value for each, value in fields if each.lower() == name]
-    return frozenset(items(b",".join(values).lower()))
+def values(lines: bytes, name: bytes) -> list[bytes]:
+    """Of all the fields of this lower-case name, which no peer may choose."""
+    return [each.strip(b" \t") for each in _finder(name)(lines)]
+
+
+@lru_cache(maxsize=256)
+def _finder(name: bytes) -> Callable[[bytes], list[bytes]]:
+    return re.compile(rb"\n(?i:%b):([^\r]*)" % re.escape(name)).findall
+
+
+def listed(lines: bytes, name: bytes) -> frozenset[bytes]:
+    """The members of all those values, in lower case."""
+    found = _finder(name)(lines)
+    return frozenset(items(b",".join(found).lower())) if found else NO_NAMES
 
 
 def named_by(connection: bytes) -> frozenset[bytes]:

@@ -5,9 +5,10 @@ Digests are the same in every process, since proxies compare them through the st
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator
-from enum import Enum, auto
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from operator import itemgetter
+from typing import Literal
 from urllib.parse import quote
 
 from retry_proxy.http.heads import Field
@@ -70,15 +71,9 @@ REDACTED = "REDACTED"
 LONGEST_PATH = 512
 LONGEST_CACHED = 64  # a client chooses the names, so the cache is bounded in their length too
 
-
-class _Role(Enum):
-    """What a header says of who is asking."""
-
-    CALLER = auto()
-    COOKIES = auto()
-    SIGNATURE = auto()  # changes with each request, but may name its key
-    UNKNOWN = auto()
-    NOTHING = auto()
+# What a header says of who is asking. A signature changes with each request, but may name its key.
+_Role = Literal["caller", "cookies", "signature", "unknown", "nothing"]
+_ByRole = dict[_Role, list[Field]]
 
 
 def digest(parts: Iterable[bytes]) -> bytes:
@@ -118,9 +113,9 @@ class Identity:
         self.caller_headers = tuple(map(str.lower, caller_headers))
         self.ignored = frozenset(map(str.lower, ignored))
         self._idempotency_header = idempotency_header.lower()
-        roles = {self._idempotency_header: _Role.NOTHING}
-        roles |= {name: _Role.CALLER for name in self.caller_headers if name != "cookie"}
-        roles |= dict.fromkeys(self.ignored, _Role.NOTHING)
+        roles: dict[str, _Role] = {self._idempotency_header: "nothing"}
+        roles |= {name: "caller" for name in self.caller_headers if name != "cookie"}
+        roles |= dict.fromkeys(self.ignored, "nothing")
         self._roles = {name.encode(): role for name, role in roles.items()}
 
     def is_credential(self, name: str) -> bool:
@@ -132,68 +127,68 @@ class Identity:
 
     def caller(self, request: Request) -> bytes:
         """A digest that is the same for all of one caller's requests."""
-        fields = self._caller_fields(request)
-        fields += [each for each in self._cookies(request) if not _CSRF_COOKIE.match(each[0])]
-        return digest_of([*fields, (b":certificate", request.certificate or b"")])
+        found = self._by_role(request)
+        cookies = [each for each in self._cookies(found) if not _CSRF_COOKIE.match(each[0])]
+        return digest_of([*_naming(found), *cookies, (b":certificate", request.certificate or b"")])
 
     def upstream_caller(self, request: Request, passes: Callable[[bytes], bool]) -> bytes:
         """As `caller`, but only by the headers that reach the upstream, and not by cookies."""
-        return digest_of([each for each in self._caller_fields(request) if passes(each[0])])
+        return digest_of([each for each in _naming(self._by_role(request)) if passes(each[0])])
 
     def distinguishing(self, request: Request) -> list[Field]:
         """All that is not known to say nothing of who is asking. Each cookie is a field."""
-        fields = [
-            (name, value)
-            for role, name, value in self._headers(request)
-            if role is not _Role.COOKIES and role is not _Role.NOTHING
-        ]
-        return [*fields, *self._cookies(request), (b":certificate", request.certificate or b"")]
+        found = self._by_role(request)
+        fields = [*found["caller"], *found["signature"], *found["unknown"], *self._cookies(found)]
+        return [*fields, (b":certificate", request.certificate or b"")]
 
-    def _caller_fields(self, request: Request) -> list[Field]:
+    def _by_role(self, request: Request) -> _ByRole:
+        found: _ByRole = {
+            "caller": [],
+            "cookies": [],
+            "signature": [],
+            "unknown": [],
+            "nothing": [],
+        }
+        roles, hop_by_hop = self._roles, request.hop_by_hop
+        for spelt, value in request.fields:
+            if (name := spelt.lower()) not in hop_by_hop:
+                role_of = _cached_role if len(name) <= LONGEST_CACHED else _role
+                found[roles.get(name) or role_of(name)].append((name, value.rstrip(b" \t")))
+        return found
+
+    def _cookies(self, found: _ByRole) -> list[Field]:
+        """HTTP/2 may send each in a field of its own (RFC 9113, 8.2.3)."""
         fields = []
-        for role, name, value in self._headers(request):
-            if role is _Role.CALLER:
-                fields.append((name, _unsigned(value) if name == b"authorization" else value))
-            elif role is _Role.SIGNATURE:
-                fields += [(name, key_id) for key_id in _KEY_ID.findall(value)]
+        for _, line in found["cookies"]:
+            for cookie in filter(None, map(bytes.strip, line.split(b";"))):
+                name = cookie[: max(0, cookie.find(b"="))]  # with no `=`, it is all value
+                text = name.decode("latin-1").lower()
+                if text not in self.ignored and not _ANALYTICS.fullmatch(text):
+                    fields.append((b"cookie " + name, cookie))
         return fields
 
-    def _headers(self, request: Request) -> Iterator[tuple[_Role, bytes, bytes]]:
-        for spelt, value in request.fields:
-            name = spelt.lower()
-            role = self._roles.get(name) or (
-                _cached_role(name) if len(name) <= LONGEST_CACHED else _role(name)
-            )
-            if name not in request.hop_by_hop:
-                yield role, name, value.strip(b" \t")
 
-    def _cookies(self, request: Request) -> Iterator[Field]:
-        """HTTP/2 may send each in a field of its own (RFC 9113, 8.2.3)."""
-        if request.header("cookie") is None:
-            return
-        lines = (value for role, _, value in self._headers(request) if role is _Role.COOKIES)
-        for cookie in filter(None, map(bytes.strip, b";".join(lines).split(b";"))):
-            name = cookie[: max(0, cookie.find(b"="))]  # with no `=`, it is all value
-            text = name.decode("latin-1").lower()
-            if text not in self.ignored and not _ANALYTICS.fullmatch(text):
-                yield b"cookie " + name, cookie
+def _naming(found: _ByRole) -> list[Field]:
+    """The headers that name the caller, without their signatures."""
+    fields = [(n, _unsigned(v) if n == b"authorization" else v) for n, v in found["caller"]]
+    return fields + [(name, id_) for name, v in found["signature"] for id_ in _KEY_ID.findall(v)]
 
 
 def digest_of(fields: list[Field]) -> bytes:
     """Only among fields of one name does their order matter."""
-    return digest([part for field in sorted(fields, key=lambda each: each[0]) for part in field])
+    return digest([part for field in sorted(fields, key=itemgetter(0)) for part in field])
 
 
 def _role(header: bytes) -> _Role:
     name = header.decode("latin-1")
     if name == "cookie":
-        return _Role.COOKIES
+        return "cookies"
     if _NAMES_SOMEONE.search(name) and not _LOOK_ALIKES.fullmatch(name):
-        return _Role.CALLER
+        return "caller"
     if is_credential(name):
         is_signature = _PER_REQUEST.search(name) and "key" not in name  # not X-Signature-Key-Id
-        return _Role.SIGNATURE if is_signature else _Role.CALLER
-    return _Role.NOTHING if _ANONYMOUS.fullmatch(name) else _Role.UNKNOWN
+        return "signature" if is_signature else "caller"
+    return "nothing" if _ANONYMOUS.fullmatch(name) else "unknown"
 
 
 _cached_role = lru_cache(maxsize=1024)(_role)

@@ -22,7 +22,7 @@ def value(stage, owner, rest=b""):
 
 def test_this_release_writes_what_is_frozen():
     assert encode_record(decode_record(frozen.VALUE)) == frozen.VALUE
-    assert {stage.name: stage.value for stage in Stage} == frozen.LETTERS
+    assert {stage.name: stage.value.encode() for stage in Stage} == frozen.LETTERS
 
 
 def test_members_and_reasons_of_a_later_release_do_not_stop_a_replay():

@@ -22,7 +22,7 @@ WORDS = [b"max-age=", b"s-maxage=", b"stale-if-error=", b"no-cache", b"9" * 15, 
 def check(data):
     *values, asked = [*map(field_value, data.split(b"\n")), *[b""] * 4][:5]
     response = Response(200, list(zip(NAMES, values, strict=True)), b"", 0)
-    kept = CachedResponse(response, None, 0.0, (), b"", (), 0)
+    kept = CachedResponse(response, None, 0.0, b"", 0)
     plain, asking = Request("GET", "/", []), Request("GET", "/", [(NAMES[0], asked)])
     allowed = [kept.is_allowed(asking, now) for now in (0, 1, 60, 10**9)]
     assert allowed == sorted(allowed, reverse=True)

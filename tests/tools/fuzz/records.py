@@ -32,8 +32,8 @@ def check(data):
     assert decode_record(encode_record(record)) == record
     if (kept := record.response) is None or not kept.body or len(data) > 2000:
         return
-    lines = [b"HTTP/1.1 200 " + kept.phrase, *(b"%b: %b" % field for field in kept.fields)]
-    assert b"\r\n".join(lines).count(b"\n") == len(kept.fields)
+    lines = [b"HTTP/1.1 200 " + kept.phrase, *(b"%b: %b" % field for field in kept.headers)]
+    assert b"\r\n".join(lines).count(b"\n") == len(kept.headers)
     wire = io.BytesIO(b"\r\n".join([*lines, b"", kept.body]))
     if len(lines) < 100:  # the parser's own limit
         response = http.client.HTTPResponse(SimpleNamespace(makefile=lambda _: wire))

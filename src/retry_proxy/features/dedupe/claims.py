@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary, finalize
+
+from msgspec.structs import replace
 
 from retry_proxy.config.schema import LimitsSection
 from retry_proxy.features.dedupe.fingerprint import BodyDigest
@@ -148,8 +150,7 @@ class Claims:
         Raises Abort if there is no room. Replays have an allowance of their own, as large as
         `memory`, so that they never keep a response from being stored.
         """
-        size = len(response.body)
-        if size <= HIGH_WATER:  # any connection may buffer this much
+        if (size := response.size) <= HIGH_WATER:  # any connection may buffer this much
             return response
         if (shared := self._responses.get(owner)) is not None and shared == response:
             return shared

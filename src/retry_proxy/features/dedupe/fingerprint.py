@@ -8,9 +8,12 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from typing import Annotated
 from urllib.parse import unquote_plus
 
+import msgspec
+
+from retry_proxy.http import heads
 from retry_proxy.http.body import Body, UploadMeter
 from retry_proxy.http.heads import Field, encode
 from retry_proxy.http.identity import Identity, digest
@@ -20,20 +23,22 @@ from retry_proxy.retry.reading import REQUEST_BODY_WAIT
 from retry_proxy.retry.state import RequestState
 
 # Part of the record's format: see `fingerprints`. They never change.
-_FIRST_HEADERS = re.compile(
-    rb"\Acookie\Z|(authorization|secret|(api|subscription)[-_]?key"
-    rb"|(auth|access|security|private)[-_]?token)\Z"
+_FIRST_ENDINGS = tuple(
+    b"authorization secret apikey api-key api_key subscriptionkey subscription-key "
+    b"subscription_key authtoken auth-token auth_token accesstoken access-token access_token "
+    b"securitytoken security-token security_token privatetoken private-token private_token".split()
 )
 _FIRST_PARAMETERS = ("api_key", "api-key", "apikey", "access_token")
 # RFC 2046, 5.1.1
 _BOUNDARY = re.compile(r'(?i)multipart/.*?;[ \t]*boundary=(?:"([^"]{1,70})"|([^"; \t]{1,70}))')
 
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
-@dataclass(slots=True)
-class BodyDigest:
+
+class BodyDigest(msgspec.Struct, omit_defaults=True):
     """A request's body, as far as it was read: an upstream may respond before it has all of it."""
 
-    size: int
+    size: Count
     whole: bool
     digest: str
     form: str = ""  # of a multipart body without its boundary, which clients draw anew each time
@@ -73,10 +78,7 @@ class BodyHash:
 
 
 def record_name(route: str, key: bytes, request: Request, key_headers: Sequence[str]) -> str:
-    scope = (
-        digest(value.strip(b" \t") for each, value in request.fields if each.lower() == name)
-        for name in sorted(map(encode, key_headers))
-    )
+    scope = (digest(heads.values(request.lines, name)) for name in sorted(map(encode, key_headers)))
     return digest([encode(route), key, *scope]).hex()
 
 
@@ -95,9 +97,9 @@ def fingerprints(
 
 def _first_identity(request: Request, caller_headers: Collection[str]) -> bytes:
     values: dict[bytes, list[bytes]] = {}
+    named = {b"cookie", *map(str.encode, caller_headers)}
     for name, value in request.fields:
-        lower = name.lower()
-        if lower.decode("latin-1") in caller_headers or _FIRST_HEADERS.search(lower):
+        if (lower := name.lower()) in named or lower.endswith(_FIRST_ENDINGS):
             values.setdefault(lower, []).append(value.strip(b" \t"))
     if b"cookie" in values:
         values[b"cookie"] = [b"; ".join(values[b"cookie"])]

@@ -9,9 +9,10 @@ request that got it and stores its response, which is then replayed to the dupli
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 from random import getrandbits
 from typing import ClassVar
+
+from msgspec.structs import replace
 
 from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.features.dedupe import fingerprint
@@ -86,7 +87,7 @@ class Dedupe:
         unchecked = settings.without_store == "allow"
         while True:
             owner = f"{getrandbits(128):032x}"  # no secret, and so not worth a system call
-            mine = Record(Stage.RUNNING, owner, lifetime_ms, first, body, None, parts)
+            mine = Record(Stage.RUNNING, owner, lifetime_ms, first, body, parts)
             found = await self._claims.claim(name, mine, unchecked)
             if isinstance(found, Claim):
                 if state.clock.now() < state.deadline:

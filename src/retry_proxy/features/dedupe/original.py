@@ -258,8 +258,9 @@ def _to_stored(result: Result, body: bytes, trailers: Sequence[Field]) -> Stored
     return StoredResponse(
         response.status,
         response.phrase,
-        tuple(response.fields),
+        response.fields,
         response.length,
+        len(body),
         body,
         trailers,
         _name(responder) if responder else "",
@@ -273,7 +274,7 @@ def replay(state: RequestState, stored: StoredResponse, endpoints: Sequence[Endp
 
     Its links are rewritten for this client, not for the first one.
     """
-    fields = [*heads.without(stored.fields, frozenset({_REPLAYED[0].lower()})), _REPLAYED]
+    fields = [*heads.without(stored.headers, frozenset({_REPLAYED[0].lower()})), _REPLAYED]
     response = Response(stored.status, fields, stored.body, stored.length, stored.phrase)
     response.has_links = any(name.lower() in links.NAMES for name, _ in fields)
     if stored.trailers or len(stored.body) > HIGH_WATER:

@@ -1,16 +1,15 @@
 """The latest good response to each GET, kept to serve when the upstream has failed."""
 
+import hashlib
 from collections import OrderedDict
-from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import islice
 from math import inf
+from operator import itemgetter
+from typing import NamedTuple
 
 from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.http import heads
 from retry_proxy.http.body import End, Sink
-from retry_proxy.http.heads import Field
-from retry_proxy.http.identity import digest, digest_of
 from retry_proxy.http.messages import Request, Response
 from retry_proxy.http.replay import Quota, Tee
 from retry_proxy.protection.endpoint import Endpoint
@@ -18,11 +17,9 @@ from retry_proxy.retry.result import Result
 from retry_proxy.retry.state import RequestState
 
 LARGEST = 1024 * 1024  # of one body
-ENTRY_COST, FIELD_COST = 900, 150  # bytes, beyond the text itself
+ENTRY_COST, FIELD_COST = 1400, 220  # bytes, beyond the text itself
 VARIANTS = 8  # of one target, for one caller
 COMPARED = 8  # the latest callers of a target, among whom a miss is explained
-
-_TARGET = slice(32)  # of a key; the rest stands for the caller
 
 _AGE = frozenset({b"age"})
 _NEVER_STALE = frozenset({b"must-revalidate", b"proxy-revalidate", b"s-maxage"})
@@ -30,27 +27,32 @@ _CHANGE_NOTHING = frozenset({"HEAD", "OPTIONS", "TRACE"})
 _PARTS = (206, 304)  # they say nothing against the whole response that we have
 
 
-@dataclass(frozen=True, slots=True)
-class CachedResponse:
+class Key(NamedTuple):
+    """What must be the same in two requests, for one to get the other's response."""
+
+    target: bytes  # a digest, as `caller` is
+    caller: bytes
+    fields: frozenset[tuple[bytes, int]]  # the caller's names and hashes, only to explain a miss
+
+
+class CachedResponse(NamedTuple):
     """A kept response, and which requests may be given it."""
 
     response: Response  # with its whole body
     endpoint: Endpoint
     at: float
-    varies_by: tuple[bytes, ...]
     variant: bytes
-    asked_by: tuple[tuple[bytes, int], ...]  # names and hashes, only to explain a miss
     size: int
 
     def is_for(self, request: Request) -> bool:
-        return self.variant == _variant(request, self.endpoint, self.varies_by)
+        return self.variant == _variant(request, self.endpoint, self.response)
 
     def age(self, now: float) -> float:
         return (heads.number(self.response.header("age")) or 0) + now - self.at
 
     def is_allowed(self, request: Request, now: float) -> bool:
         """By its origin (RFC 9111, 4.2.4), and by either side's stale-if-error (RFC 5861, 4)."""
-        given, asked = _directives(self.response.fields), _directives(request.fields)
+        given, asked = _directives(self.response), _directives(request)
         expires, date = (heads.http_date(self.response.header(n)) for n in ("expires", "date"))
         by_dates = max(0, expires - date) if expires and date else 0
         fresh_for = given.get(b"s-maxage", given.get(b"max-age", by_dates))
@@ -75,41 +77,40 @@ class LastGoodCache:
     def __init__(self, memory: Quota) -> None:
         self._memory, self._arriving = memory, Quota()
         self._retired = False
-        self._kept: OrderedDict[bytes, list[CachedResponse]] = OrderedDict()
-        self._keys: dict[bytes, dict[bytes, None]] = {}  # of each target, the oldest first
+        self._kept: OrderedDict[Key, list[CachedResponse]] = OrderedDict()
+        self._keys: dict[bytes, dict[Key, None]] = {}  # of each target, the oldest first
 
-    def find(self, key: bytes, request: Request) -> CachedResponse | None:
+    def find(self, key: Key, request: Request) -> CachedResponse | None:
         return next((each for each in self._kept.get(key, ()) if each.is_for(request)), None)
 
-    def differences(self, key: bytes, asked_by: list[Field]) -> list[str]:
+    def differences(self, key: Key) -> list[str]:
         """The names in which a caller differs from the nearest that has a response kept."""
-        own = set(_hashed(asked_by))
-        others = islice(reversed(self._keys.get(key[_TARGET], {})), COMPARED)
-        apart = (own.symmetric_difference(self._kept[each][0].asked_by) for each in others)
-        return sorted({name.decode("latin-1") for name, _ in min(apart, key=len, default=set())})
+        others = islice(reversed(self._keys.get(key.target, {})), COMPARED)
+        apart = min((key.fields ^ each.fields for each in others), key=len, default=frozenset())
+        return sorted({name.decode("latin-1") for name, _ in apart})
 
-    def keep(self, key: bytes, request: Request, newest: CachedResponse) -> None:
-        others = [each for each in self.forget(key) if not each.is_for(request)]
-        variants = [newest, *others][:VARIANTS]
+    def keep(self, key: Key, request: Request, newest: CachedResponse) -> None:
+        others = (each for each in self.forget(key) if each.variant != newest.variant)
+        variants = [newest, *(each for each in others if not each.is_for(request))][:VARIANTS]
         size, room = sum(each.size for each in variants), self._memory.limit - self.arriving().limit
         if not self._retired and size <= room:
             while self._kept and self._memory.used + size > room:
                 self.forget(next(iter(self._kept)))
             self._memory.reserve(size)
             self._kept[key] = variants
-            self._keys.setdefault(key[_TARGET], {})[key] = None
+            self._keys.setdefault(key.target, {})[key] = None
 
-    def forget(self, key: bytes) -> list[CachedResponse]:
+    def forget(self, key: Key) -> list[CachedResponse]:
         if variants := self._kept.pop(key, []):
-            del self._keys[key[_TARGET]][key]
-            if not self._keys[key[_TARGET]]:
-                del self._keys[key[_TARGET]]
-        self._memory.release(sum(each.size for each in variants))
+            del self._keys[key.target][key]
+            if not self._keys[key.target]:
+                del self._keys[key.target]
+            self._memory.release(sum(each.size for each in variants))
         return variants
 
-    def forget_target(self, key: bytes) -> None:
+    def forget_target(self, key: Key) -> None:
         """For every caller."""
-        for each in list(self._keys.get(key[_TARGET], ())):
+        for each in list(self._keys.get(key.target, ())):
             self.forget(each)
 
     def close(self) -> None:
@@ -133,24 +134,29 @@ class LastGood:
         self._max_age = config.fallback.max_age or 0.0
         # A reload that changes who is who, or where the route leads, finds none of the old keys.
         urls = ((each.url, *each.forwarding.added) for each in config.upstream.entries)
-        self._setup = str(hash((config.policy.identity.ignored, *urls)))
+        self._setup = config.name, hash((config.policy.identity.ignored, *urls))
 
-    def key_of(self, request: Request) -> bytes:
-        where = map(heads.encode, (self._config.name, self._setup, request.host, request.target))
-        return digest(where) + digest_of(self._caller(request))
+    def key_of(self, request: Request) -> Key:
+        identity, forwarding = self._config.policy.identity, self._config.upstream.forwarding
+        fields = identity.distinguishing(request)
+        if forwarding.mode != "keep" and "x-forwarded-for" not in identity.ignored:
+            fields.append((b"x-forwarded-for", request.peer()))  # the upstream is told of it
+        fields.sort(key=itemgetter(0))
+        hashed = frozenset([(name, hash(value)) for name, value in fields])
+        return Key(_digest(self._setup, request.host, request.target), _digest(fields), hashed)
 
-    def find(self, key: bytes, state: RequestState, explain: bool = False) -> CachedResponse | None:
+    def find(self, key: Key, state: RequestState, explain: bool = False) -> CachedResponse | None:
         if not _is_plain_get(state):
             return None
         request, found, now = state.request, self.cache.find(key, state.request), state.clock.now()
         if found and now - found.at <= self._max_age and found.is_allowed(request, now):
             return found
-        if explain and (names := self.cache.differences(key, self._caller(request))):
+        if explain and (names := self.cache.differences(key)):
             why = f"the response that is kept was for a request with another {', '.join(names)}"
             state.events.warn(request, "fallback_skipped", fallback="last_good", error=why)
         return None
 
-    def keep(self, key: bytes, result: Result) -> Result:
+    def keep(self, key: Key, result: Result) -> Result:
         """For a success at the route's own upstream. Its body is kept once all of it has come."""
         state, response = result.state, result.response
         assert response is not None
@@ -163,23 +169,19 @@ class LastGood:
             return _Copied(self, key, result)
         return result
 
-    def store(self, key: bytes, result: Result, body: bytes) -> None:
+    def store(self, key: Key, result: Result, body: bytes) -> None:
         request, endpoint, head = result.state.request, result.state.responder, result.response
         assert head is not None
         assert endpoint is not None
         length = b"\r\nContent-Length: %d" % len(body) if head.length is None else b""
         whole = Response(head.status, head.lines + length, body, len(body), head.phrase)
         whole.has_links = head.has_links
-        # A server that compresses does not always say that it varies by that.
-        varies_by = (b"accept-encoding", *heads.listed(whole.fields, b"vary"))
-        variant, asked_by = _variant(request, endpoint, varies_by), _hashed(self._caller(request))
-        size = ENTRY_COST + len(body) + sum(FIELD_COST + len(name) for name, _ in asked_by)
-        size += sum(FIELD_COST + len(name) + len(value) for name, value in whole.fields)
-        now = result.state.clock.now()
-        newest = CachedResponse(whole, endpoint, now, varies_by, variant, asked_by, size)
-        self.cache.keep(key, request, newest)
+        size = ENTRY_COST + len(whole.lines) + len(body)
+        size += sum([FIELD_COST + len(name) for name, _ in key.fields])
+        now, variant = result.state.clock.now(), _variant(request, endpoint, whole)
+        self.cache.keep(key, request, CachedResponse(whole, endpoint, now, variant, size))
 
-    def invalidate(self, key: bytes, result: Result) -> None:
+    def invalidate(self, key: Key, result: Result) -> None:
         """A write that has succeeded drops everyone's responses (RFC 9111, 4.4). An error, or a
         response that may not be kept, drops only the caller's own."""
         response, method = result.response, result.state.request.method
@@ -191,19 +193,11 @@ class LastGood:
         else:
             self.cache.forget(key)
 
-    def _caller(self, request: Request) -> list[Field]:
-        """All that must be the same in two requests, for one to get the other's response."""
-        identity, forwarding = self._config.policy.identity, self._config.upstream.forwarding
-        fields = identity.distinguishing(request)
-        if forwarding.mode != "keep" and "x-forwarded-for" not in identity.ignored:
-            fields.append((b"x-forwarded-for", request.peer()))  # the upstream is told of it
-        return fields
-
 
 class _Copied(Result):
     """A result whose body is kept once all of it has been relayed."""
 
-    def __init__(self, last_good: LastGood, key: bytes, result: Result) -> None:
+    def __init__(self, last_good: LastGood, key: Key, result: Result) -> None:
         vars(self).update(vars(result))
         self._last_good, self._key = last_good, key
 
@@ -226,30 +220,31 @@ def _is_plain_get(state: RequestState) -> bool:
 
 
 def _may_keep(request: Request, response: Response) -> bool:
-    directives = heads.listed([*request.fields, *response.fields], b"cache-control")
+    directives = heads.listed(request.lines + response.lines, b"cache-control")
     return (
         response.status == 200
         and (response.length or 0) <= LARGEST
         and response.header("set-cookie") is None
         and "text/event-stream" not in (response.header("content-type") or "").lower()
-        and b"*" not in heads.listed(response.fields, b"vary")
+        and b"*" not in heads.listed(response.lines, b"vary")
         and not any(each.startswith((b"no-store", b"private")) for each in directives)
     )
 
 
-def _directives(fields: Iterable[Field]) -> dict[bytes, float]:
+def _directives(message: Request | Response) -> dict[bytes, float]:
     """Those of Cache-Control, with their seconds. A value that is no number counts as 0."""
-    pairs = (each.partition(b"=") for each in sorted(heads.listed(fields, b"cache-control")))
+    pairs = (each.partition(b"=") for each in sorted(heads.listed(message.lines, b"cache-control")))
     return {name: heads.number(text.strip(b'"').decode("latin-1")) or 0 for name, _, text in pairs}
 
 
-def _hashed(fields: list[Field]) -> tuple[tuple[bytes, int], ...]:
-    return tuple((name, hash(value)) for name, value in fields)
-
-
-def _variant(request: Request, endpoint: Endpoint, names: tuple[bytes, ...]) -> bytes:
+def _variant(request: Request, endpoint: Endpoint, response: Response) -> bytes:
     """By the headers as they are sent, since some are ours: X-Forwarded-For, for one."""
-    fields = [
-        (name.lower(), value) for name, value in heads.to_fields(endpoint.forwarding.lines(request))
-    ]
-    return digest(digest(value for each, value in fields if each == name) for name in names)
+    # A server that compresses does not always say that it varies by that.
+    names = heads.listed(response.lines, b"vary") | {b"accept-encoding"}
+    sent = heads.to_fields(endpoint.forwarding.lines(request))
+    named = [(name.lower(), value) for name, value in sent if name.lower() in names]
+    return _digest(sorted(named, key=itemgetter(0)))
+
+
+def _digest(*parts: object) -> bytes:
+    return hashlib.sha256(repr(parts).encode()).digest()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from retry_proxy.config.compiled import RouteConfig, Upstream
-from retry_proxy.features.fallback.last_good import LastGood, LastGoodCache
+from retry_proxy.features.fallback.last_good import Key, LastGood, LastGoodCache
 from retry_proxy.features.fallback.request_json import set_fields
 from retry_proxy.http import grpc
 from retry_proxy.http.body import Body, End
@@ -18,6 +18,7 @@ from retry_proxy.telemetry.families import layer_counter
 
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 _ERRORS = (500, 502, 503, 504)  # for which a stale response may stand in (RFC 5861, 4)
+_NO_KEY = Key(b"", b"", frozenset())
 _COUNTER = layer_counter("fallbacks_total", "kind", "Requests served by a fallback.")
 
 
@@ -42,7 +43,7 @@ class Fallbacks:
 
     async def serve(self, state: RequestState) -> Result:
         last_good = self._last_good
-        key = last_good.key_of(state.request) if last_good else b""
+        key = last_good.key_of(state.request) if last_good else _NO_KEY
         state.stand_by(self._fallback.after, partial(self._can_serve, state, key))
         try:
             result = await self._inner(state)
@@ -69,7 +70,7 @@ class Fallbacks:
             result = served_by("static", Result(state, result.abort))
         return result
 
-    def _kept(self, key: bytes, failed: Result) -> Result | None:
+    def _kept(self, key: Key, failed: Result) -> Result | None:
         state = failed.state
         if not (kept := self._last_good and self._last_good.find(key, state, explain=True)):
             return None
@@ -96,7 +97,7 @@ class Fallbacks:
         is_its_own = result.response not in (None, failed.response)
         return served_by("upstream", result) if is_its_own else result
 
-    def _can_serve(self, state: RequestState, key: bytes, after_run: bool) -> bool:
+    def _can_serve(self, state: RequestState, key: Key, after_run: bool) -> bool:
         could_go_on = not after_run or (state.idempotent and state.stays_replayable())
         return bool(
             self._static_for(state, after_run and not state.idempotent)
