@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from retry_proxy.downstream.parser import MOST_FIELDS, refusal
 from retry_proxy.downstream.request import DownstreamRequest, Handler
 from retry_proxy.http import grpc, heads
-from retry_proxy.http.body import HIGH_WATER, WHOLE, Body, End
+from retry_proxy.http.body import HIGH_WATER, WHOLE, End
 from retry_proxy.http.framing import MOST_TRAILERS, NO_BODY, TooLarge
 from retry_proxy.http.heads import Field
 from retry_proxy.http.http2 import frames
@@ -280,9 +280,6 @@ class Http2Request(Stream, DownstreamRequest):
             # The reset may wait for long in the queue, and must not keep the request.
             self.session.streams[self.number] = Stream(self.session, self.number)
             self.on_closed(frames.NO_ERROR)
-
-    def open_tunnel(self) -> Body:
-        raise AssertionError("HTTP/2 has no 101, and offers no upgrade")
 
     # What the session calls.
 

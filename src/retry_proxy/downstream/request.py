@@ -56,9 +56,9 @@ class DownstreamRequest(Request, ABC):
     def abort(self) -> None:
         """End a response that has begun, in a way that cannot pass for its end."""
 
-    @abstractmethod
     def open_tunnel(self) -> Body:
         """All that the client sends after a 101."""
+        raise AssertionError("only HTTP/1 offers an upgrade")
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,7 +72,7 @@ class Carrier(Protocol):
         """End the request with this failure, unless it has ended."""
 
 
-_ABANDONED = Failure(Fault.RESET, "abandoned")
+ABANDONED = Failure(Fault.RESET, "abandoned")
 
 
 class UpstreamRequest(Message):
@@ -113,7 +113,7 @@ class UpstreamRequest(Message):
         """Those to send, once the body has ended."""
         return ()
 
-    def abandon(self, failure: Failure = _ABANDONED) -> None:
+    def abandon(self, failure: Failure = ABANDONED) -> None:
         """Whoever is cancelled while waiting for the outcome must call this."""
         carrier, self.carrier = self.carrier, None
         if carrier is not None:

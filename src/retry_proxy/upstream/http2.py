@@ -15,7 +15,7 @@ from retry_proxy.http.http2.session import MOST_STREAMS, Session, never_indexed,
 from retry_proxy.http.http2.stream import Stream
 from retry_proxy.http.messages import Response
 from retry_proxy.http.outcome import Abort, Failure, Fault, MalformedResponse, Outcome
-from retry_proxy.http.transport import PoolSettings, UpstreamRequest
+from retry_proxy.http.transport import ABANDONED, PoolSettings, UpstreamRequest
 from retry_proxy.net import tls
 from retry_proxy.net.timer import SocketTimer, Timer
 from retry_proxy.upstream.http1 import describe
@@ -40,7 +40,6 @@ _TICK = 0.001  # of the loop's clock
 _NOT_HTTP2 = Failure(
     Fault.INVALID, "the upstream does not speak HTTP/2; set protocol: http1", written=False
 )
-_ABANDONED = Failure(Fault.RESET, "abandoned")
 _SEND_IT_AGAIN = frames.REFUSED_STREAM, frames.HTTP_1_1_REQUIRED  # as a client reads them
 _TOO_LARGE = MalformedResponse(
     "the upstream's response is malformed: its head or trailer is larger than limits.header_size"
@@ -199,7 +198,7 @@ class Http2Connection(Session):
         if not (self.busy or self.closed):
             self.send_goaway()
             self.flush()
-            self._lose(_ABANDONED)
+            self._lose(ABANDONED)
 
     def _lose(self, failure: Failure) -> None:
         """The newest attempt that waits for a head reports the fault. The others only suffer it."""
@@ -265,7 +264,7 @@ class Exchange(Stream):
         if end is WHOLE or (trailers and grpc.final_status(response, trailers) is grpc.OK):
             response.body, response.trailers = self.early, trailers
         else:
-            response.body = self.open_body(partial(self.fail, _ABANDONED))
+            response.body = self.open_body(partial(self.fail, ABANDONED))
 
     def fail(self, ending: Failure | Abort, /) -> None:
         if self._request is None:
@@ -346,7 +345,7 @@ class Exchange(Stream):
         if upload is None and not self.session.queued(self.number):
             self._end(self._ending)
         elif self._is_call or response.status >= 300 or (upload and upload.held_back):
-            self.fail(_ABANDONED)
+            self.fail(ABANDONED)
         else:  # the upload goes on until the stream closes
             self._idle = request.timeouts.idle
             self._expect_more()

@@ -19,7 +19,7 @@ from retry_proxy.net.flow import SmallReads
 
 MOST_STREAMS = 1000  # at once, on one connection
 MOST_FIELDS = 2000
-# From a client, at once and then in each second, such as a head for a closed stream. An upstream
+# From a client: at once, and then in each second. A head for a closed stream is one. An upstream
 # has no limit, because it sends one whenever its response crosses our reset.
 USELESS_FRAMES = (10_000, 330)
 MOST_UNSENT_ACKS = 1000  # of PING and SETTINGS
@@ -166,7 +166,7 @@ class Session(asyncio.Protocol):
                 self.writes += 1
                 self.transport.write(data)
         self._dispatch()
-        if self._watched and not (has_more or self.closed):
+        if self._watched and not (has_more or self.closed) and self.window() > 0:
             self._tell_watchers()
 
     # The transport's side.
@@ -207,8 +207,6 @@ class Session(asyncio.Protocol):
             return 0
         try:
             self._codec.receive_data(data)
-        except ngh2.ConnectionStateError:
-            return 0  # it is finishing, once the socket has room for its GOAWAY
         except ngh2.NGH2Error as error:
             flood = isinstance(error, ngh2.DenialOfServiceError)
             code = frames.ENHANCE_YOUR_CALM if flood else frames.PROTOCOL_ERROR
@@ -285,18 +283,12 @@ class Session(asyncio.Protocol):
 
         The end of a stream waits for window too, though it takes none.
         """
-        codec = self._codec
-        try:
-            if codec.remote_window_size <= 0:
-                return
-            watched, self._watched = self._watched, set()
-            for number in watched & self.streams.keys():
-                if codec.stream_remote_window_size(number) <= 0:
-                    self._stalled.add(number)
-                else:
-                    self.streams[number].on_sent()
-        except ngh2.ConnectionStateError:
-            self._flush_soon()  # which reports the end
+        watched, self._watched = self._watched, set()
+        for number in watched & self.streams.keys():
+            if self._codec.stream_remote_window_size(number) <= 0:
+                self._stalled.add(number)
+            else:
+                self.streams[number].on_sent()
 
 
 def to_head(first: list[Field], lines: bytes, secret: frozenset[bytes]) -> list[Field]:

@@ -60,8 +60,7 @@ class Stream:
 
     def on_closed(self, code: int, /) -> None:
         self.is_open = False
-        if self._sent is not None:
-            Stream.on_sent(self)
+        Stream.on_sent(self)
 
     def open_body(self, abandon: Callable[[], None] = lambda: None) -> Body:
         if self.end is None:
