@@ -53,8 +53,9 @@ def test_a_comparison_ends_with_a_verdict(write, capsys):
         return " ".join(capsys.readouterr().out.partition("Verdict:")[2].split())
 
     opening = "Compared with minimal.yaml, file.yaml has"
-    assert verdict("none") == f"{opening} less success in lone-blip less load in lone-blip"
-    assert verdict("default") == f"{opening} about the same success and load"
+    less = (f"less {what} in lone-blip" for what in ("success", "waiting", "load"))
+    assert verdict("none") == " ".join([opening, *less])
+    assert verdict("default") == f"{opening} about the same figures"
 
 
 def test_a_brownout_tells_the_three_runs_apart(simulate):

@@ -10,7 +10,6 @@ import pytest
 import trustme
 
 from retry_proxy.cli import main
-from retry_proxy.cli.simulate import sparkline
 from retry_proxy.simulator.comparison import percent
 from tests.support.process import ROOT, cli
 from tests.support.terminal import on_terminal
@@ -34,33 +33,29 @@ class Page(HTMLParser):
 
 
 def test_rounding_hides_neither_one_failure_nor_one_success():
-    assert sparkline([0, 0.0001, None, 0.5, 0.9999, 1], 1) == "▁▂ ▄▇█"
     shown = [percent(share) for share in (0, 0.00001, 0.99999, 1)]
     assert shown == ["0.0%", "0.1%", "99.9%", "100.0%"]
 
 
-def test_a_terminal_gets_a_progress_bar_and_colour_and_a_pipe_gets_the_same_text():
+def test_a_terminal_gets_colour_and_a_pipe_gets_the_same_text():
     with on_terminal(*BROWNOUT, env=os.environ | {"NO_COLOR": ""}) as (_, screen):
-        progress, _, shown = b"".join(screen).decode().rpartition("\r\x1b[K")
-    assert re.search(r"\[#+\.+\] +67%  brownout", progress)
+        shown = b"".join(screen).decode()
     assert "\x1b[1mbrownout" in shown
     piped = cli(*BROWNOUT)
     assert (piped.stdout, piped.stderr) == (re.sub(r"\x1b\[\d+m|\r", "", shown), "")
-    assert re.search(r"no proxy +█+.?▁+.?█+\n", piped.stdout)
+    assert re.search(r"no proxy +\d+\.\d% +1\.00", piped.stdout)
 
 
-def test_an_output_that_cannot_take_the_bars_still_gets_the_figures():
-    done = cli(*BROWNOUT, env={"PYTHONIOENCODING": "ascii"})
-    assert (done.returncode, done.stderr) == (0, "")
-    assert re.search(r"no proxy +\d+\.\d% +1\.00", done.stdout)
+CTRL_C_SOON = """
+import signal
+from retry_proxy.simulator import run
+run.response_to = lambda *_: signal.raise_signal(signal.SIGINT)
+"""
 
 
 def test_ctrl_c_ends_it_without_a_word():
-    with on_terminal("simulate", MINIMAL) as (process, screen):
-        next(piece for piece in screen if b"restart" in piece)
-        process.send_signal(signal.SIGINT)
-        assert b"\n" not in b"".join(screen)
-        assert process.wait() == -signal.SIGINT
+    done = cli("simulate", MINIMAL, prelude=CTRL_C_SOON)
+    assert (done.returncode, done.stdout, done.stderr) == (-signal.SIGINT, "", "")
 
 
 def test_the_page_stands_alone_and_names_stay_text(tmp_path, capsys):

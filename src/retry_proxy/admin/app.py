@@ -58,7 +58,10 @@ def admin_app(
         for recorder, route in list(metrics.routes.values()):
             routes.append(route_status(recorder, route, control))
             if "history" in request.query:  # for `check --against`
-                routes[-1] |= _history(recorder, route) | {"settings": settings_of(recorder.route)}
+                since = route.clock.now() - HISTORY
+                routes[-1]["requests"] = recorder.requests.since(since)
+                routes[-1]["attempts"] = recorder.attempts.since(since)
+                routes[-1]["settings"] = settings_of(recorder.route)
             await asyncio.sleep(0)
         store = metrics.store
         report = {
@@ -69,7 +72,8 @@ def admin_app(
             "routes": routes,
         }
         # The encoder in C would hold the loop until it was done. This one lets go of the GIL.
-        text = await asyncio.to_thread("".join, json.JSONEncoder().iterencode(report))
+        encoder = json.JSONEncoder(default=lambda times: [round(each, 3) for each in times])
+        text = await asyncio.to_thread("".join, encoder.iterencode(report))
         return web.Response(text=text + "\n", content_type="application/json")
 
     app = web.Application()
@@ -153,13 +157,3 @@ def _figures(ended: list[Batch], successes: int, attempts: list[Batch], now: flo
 def _share(part: int, whole: float) -> float | None:
     return round(part / whole, 4) if whole else None
 
-
-def _history(recorder: Recorder, route: Route) -> Status:
-    since = route.clock.now() - HISTORY
-    return {
-        name: [
-            Batch(round(began - since, 3), key, size, [round(time, 3) for time in times])
-            for began, key, size, times in timings.since(since)
-        ]
-        for name, timings in (("requests", recorder.requests), ("attempts", recorder.attempts))
-    }

@@ -10,20 +10,16 @@ Load is upstream requests for each client request. The exit status is 0 whatever
 
 import argparse
 import inspect
-import io
 import json
 import os
-import sys
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from math import ceil
 from pathlib import Path
 from typing import Any
 
-from retry_proxy.cli import terminal
 from retry_proxy.cli.flags import add_grpc_flags, bad_flag, flag_type, grpc_error, per_second
-from retry_proxy.cli.terminal import killed_by_interrupt, paint, table
+from retry_proxy.cli.terminal import die_on_interrupt, paint, table
 from retry_proxy.config import units
 from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.config.load import load_file
@@ -31,8 +27,8 @@ from retry_proxy.config.problems import clip, printable, suggest
 from retry_proxy.retry.policy import Policy
 from retry_proxy.routing.table import compile_table
 from retry_proxy.simulator.chart import page, poster
-from retry_proxy.simulator.comparison import STEPS, Comparison, Points, verdict
-from retry_proxy.simulator.run import simulate, unprotected
+from retry_proxy.simulator.comparison import STEPS, Comparison, Routes, verdict
+from retry_proxy.simulator.run import unprotected
 from retry_proxy.simulator.scenarios import DEFAULT, SCENARIOS
 from retry_proxy.simulator.trial import Scenario
 
@@ -43,10 +39,8 @@ MOST_REQUESTS = 200_000
 MOST_ATTEMPTS = 2_000_000
 
 _KNOBS = ("rate", "latency", "fault")
-_BARS = "▁▂▃▄▅▆▇█"
 
 Knobs = dict[str, float]  # those that were given
-Contenders = dict[str, RouteConfig | None]  # by label; the file's own route comes last
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -82,8 +76,8 @@ def main(options: argparse.Namespace) -> int:
     scenarios = _chosen(options, [proxy.policy for proxy in proxies])
     if options.svg and len(scenarios) > 1:
         raise bad_flag("--svg", "an image shows one scenario; choose it with --scenario")
-    with killed_by_interrupt():
-        comparisons = _compare(scenarios, contenders, options.seed)
+    die_on_interrupt()
+    comparisons = [Comparison(each, contenders, options.seed) for each in scenarios]
 
     subject = printable(f"{options.file}, route {route}, seed {options.seed}")
     if options.html:
@@ -94,16 +88,16 @@ def main(options: argparse.Namespace) -> int:
         about = {"file": str(options.file), "route": route, "seed": options.seed}
         print(json.dumps(about | {"scenarios": [_as_json(each) for each in comparisons]}))
     else:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="replace")
         print(f"Simulation of {subject}")
         for comparison in comparisons:
-            print("", *_lines(comparison, plotted=bool(options.scenario)), sep="\n")
+            print(f"\n{paint(comparison.scenario.name, 'bold')}: {comparison.story()}")
+            heading, *rows = table(comparison.table())
+            print(f"{comparison.clients()}\n", paint(heading, "dim"), *rows, sep="\n  ")
         print(f"\n{paint('Verdict:', 'bold')}", *verdict(comparisons), sep="\n  ")
     return 0
 
 
-def _contenders(options: argparse.Namespace, read: set[Path]) -> tuple[str, Contenders]:
+def _contenders(options: argparse.Namespace, read: set[Path]) -> tuple[str, Routes]:
     """The certificates and keys that the files name are added to `read`."""
     routes = compile_table(load_file(options.file, read.add)).routes
     own = routes[0] if options.route is None else _route(routes, options.route, options.file)
@@ -126,19 +120,6 @@ def _route(routes: Sequence[RouteConfig], name: str, file: Path) -> RouteConfig:
     if name not in (named := {route.name: route for route in routes}):
         raise bad_flag("--route", f"{file} has no route {clip(name)}; {suggest(name, named)}")
     return named[name]
-
-
-def _compare(scenarios: list[Scenario], contenders: Contenders, seed: int) -> list[Comparison]:
-    comparisons: list[Comparison] = []
-    for scenario in scenarios:
-        runs = {}
-        for index, (label, proxy) in enumerate(contenders.items()):
-            done = (len(comparisons) + index / len(contenders)) / len(scenarios)
-            terminal.show_progress(f"{scenario.name}: {label}", done)
-            runs[label] = simulate(scenario, proxy, seed)
-        comparisons.append(Comparison(scenario, runs))
-    terminal.clear_progress()
-    return comparisons
 
 
 def _as_json(comparison: Comparison) -> dict[str, Any]:
@@ -232,26 +213,3 @@ def _within_an_hour(parse: Callable[[str], float]) -> Callable[[str], float]:
         return seconds
 
     return flag_type(bounded)
-
-
-def sparkline(points: Points, most: float) -> str:
-    """The lowest and highest bars are for the very ends, so one failure in a thousand shows."""
-
-    def bar(point: float) -> str:
-        return _BARS[-1 if point >= most > 0 else ceil(point / (most or 1) * (len(_BARS) - 2))]
-
-    return "".join(" " if each is None else bar(each) for each in points)
-
-
-def _lines(comparison: Comparison, plotted: bool) -> list[str]:
-    title = f"{paint(comparison.scenario.name, 'bold')}: {comparison.story()}"
-    heading, *rows = (f"  {row}" for row in table(comparison.table()))
-    lines = [title, comparison.clients(), "", paint(heading, "dim"), *rows]
-    axis = "0 s" + f"{comparison.span} s".rjust(STEPS - len("0 s"))
-    for panel in comparison.panels() if plotted else ():
-        plots = (sparkline(points, panel.most) for points in panel.lines)
-        *drawn, scale = table([*zip(comparison.figures, plots, strict=True), ("", axis)], left=2)
-        caption = paint(f"{panel.title}, up to {panel.label(float(f'{panel.most:.3g}'))}", "bold")
-        lines += ["", f"  {caption}", *(f"  {line}" for line in drawn)]
-        lines.append(paint(f"  {scale}", "dim"))
-    return lines

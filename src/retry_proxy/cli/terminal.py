@@ -1,16 +1,14 @@
-"""Colour, tables, a progress bar and Ctrl-C. Output that is not to a terminal is plain text."""
+"""Colour, tables and Ctrl-C. Output that is not to a terminal is plain text."""
 
 import asyncio
 import contextlib
 import os
 import signal
 import sys
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any, Literal, TextIO
 
 import uvloop
-
-BAR_WIDTH = 30
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 
@@ -35,17 +33,6 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     ]
 
 
-def show_progress(label: str, share: float) -> None:
-    if sys.stderr.isatty():
-        bar = ("#" * round(share * BAR_WIDTH)).ljust(BAR_WIDTH, ".")
-        print(f"\r\x1b[K[{bar}] {share:4.0%}  {label}", end="", file=sys.stderr, flush=True)
-
-
-def clear_progress() -> None:
-    if sys.stderr.isatty():
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-
-
 def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:
     """Ctrl-C and SIGTERM cancel the work, so that its clean-up runs."""
 
@@ -59,11 +46,6 @@ def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:
     uvloop.run(main())
 
 
-@contextlib.contextmanager
-def killed_by_interrupt() -> Iterator[None]:
+def die_on_interrupt() -> None:
     """For work with nothing to clean up, whose tasks would each complain of being abandoned."""
-    previous = signal.signal(signal.SIGINT, signal.SIG_DFL)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

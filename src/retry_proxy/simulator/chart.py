@@ -6,7 +6,8 @@ from itertools import groupby
 from math import ceil, floor, log10
 from pathlib import Path
 
-from retry_proxy.simulator.comparison import STEPS, Comparison, Panel, Points, percent, verdict
+from retry_proxy.config.units import spell_duration
+from retry_proxy.simulator.comparison import STEPS, Comparison, Points, percent, verdict
 
 WIDTH, HEIGHT = 320, 210
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 306, 34, 184  # the edges of the plot
@@ -15,13 +16,24 @@ _INK = "#727c88"  # all colours are mid-tones, to read on light and dark alike
 # Runs often coincide, so each is drawn thinner than the one under it. The last is the subject.
 _PENS = (("#8b949e", 6, 0.5), ("#d9730d", 3.5, 1), ("#2f81f7", 2, 1))
 _TEXT = f'font-family="system-ui, Helvetica, Arial, sans-serif" font-size="12" fill="{_INK}"'
+# For each series: its title, and how a value on its axis is written.
+_PANELS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "success": ("Requests that succeed", "{:.0%}".format),
+    "fallback": ("Served by the fallback", "{:.0%}".format),
+    "upstream_rate": ("Upstream requests a second", "{:,g}".format),
+    "p99": ("Client's wait, p99", spell_duration),
+}
 
 
 def poster(comparison: Comparison) -> str:
     """All the measures side by side under a legend."""
     # Requests that are all sent at once give a single point, which is not worth a panel.
-    shown = [each for each in comparison.panels() if each.lines[0].count(None) != STEPS - 1]
-    story, shaded = comparison.story(), " Shaded: the outage." if comparison.outage() else ""
+    first, *_ = comparison.series.values()
+    shown = [measure for measure in _PANELS if first[measure].count(None) != STEPS - 1]
+    if not any(each["fallback"] for each in comparison.figures.values()):
+        shown = [measure for measure in shown if measure != "fallback"]
+    story = comparison.story()
+    shaded = " Shaded: the outage." if comparison.scenario.upstreams[0].outage else ""
     parts = [
         f'<text y="18" font-size="16" font-weight="600">{escape(story)}</text>',
         f'<text y="38" font-size="13">Simulated: {escape(comparison.clients())}{shaded}</text>',
@@ -44,8 +56,11 @@ def poster(comparison: Comparison) -> str:
     return "\n".join([opening, *parts, "</svg>\n"])
 
 
-def _draw(panel: Panel, comparison: Comparison) -> str:
-    span, most = comparison.span, panel.most or 1
+def _draw(measure: str, comparison: Comparison) -> str:
+    (title, label), span = _PANELS[measure], comparison.span
+    lines = [each[measure] for each in comparison.series.values()]
+    peak = max(point or 0.0 for points in lines for point in points)
+    most = 1 if measure in ("success", "fallback") else peak or 1
     grid = _round_up(most / 5)
     rows = ceil(most / grid - 1e-9)
 
@@ -55,24 +70,23 @@ def _draw(panel: Panel, comparison: Comparison) -> str:
     def y(value: float) -> float:
         return round(_BOTTOM - (_BOTTOM - _TOP) * value / (grid * rows), 1)
 
-    parts = [f'<text y="16" font-size="13" font-weight="600">{escape(panel.title)}</text>']
-    if outage := comparison.outage():
-        start, end = outage
+    parts = [f'<text y="16" font-size="13" font-weight="600">{escape(title)}</text>']
+    if outage := comparison.scenario.upstreams[0].outage:
+        start, end = min(outage.start, span), min(outage.start + outage.length, span)
         size = f'width="{x(end) - x(start):.1f}" height="{_BOTTOM - _TOP}"'
         parts.append(f'<rect x="{x(start)}" y="{_TOP}" {size} fill="#e5534b" opacity=".13"/>')
     for value in (grid * count for count in range(rows + 1)):
         parts.append(
             f'<path d="M{_LEFT} {y(value)}H{_RIGHT}" stroke="{_INK}" opacity=".25"/>'
-            f'<text x="{_LEFT - 7}" y="{y(value)}" dy="4" text-anchor="end">'
-            f"{panel.label(value)}</text>"
+            f'<text x="{_LEFT - 7}" y="{y(value)}" dy="4" text-anchor="end">{label(value)}</text>'
         )
     tick = max(1, round(_round_up(span / 6)))
     for moment in range(0, span + 1, tick):
         parts.append(
-            f'<text x="{x(moment)}" y="{_BOTTOM + 19}" text-anchor="middle">{moment} s</text>'
+            f'<text x="{x(moment)}" y="{_BOTTOM + 19}" text-anchor="middle">{moment}s</text>'
         )
-    pens = _PENS[-len(panel.lines) :]
-    for points, (colour, width, opacity) in zip(panel.lines, pens, strict=True):
+    pens = _PENS[-len(lines) :]
+    for points, (colour, width, opacity) in zip(lines, pens, strict=True):
         path = "".join(_strokes(points, [x((n + 0.5) * span / STEPS) for n in range(STEPS)], y))
         parts.append(
             f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="{width}" '

@@ -1,74 +1,72 @@
-"""Several runs of one scenario, as figures, a verdict, and series to plot over time."""
+"""Runs one scenario with several routes, and says how the last differs from the one before it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from math import ceil
+from functools import cached_property, partial
+from math import ceil, sqrt
 
+from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.simulator import trial
+from retry_proxy.simulator.run import simulate
 from retry_proxy.simulator.trial import Request, Requests, Scenario
 
 STEPS = 40
-# Smaller differences may be chance, and the verdict ignores them.
-_CLEAR = {
-    "success": ("success", 0.02),
-    "fallback": ("use of the fallback", 0.02),
-    "load": ("load", 0.1),
-    "posts_repeated": ("repeating of POSTs", 0),
-}
+_SHARES = {"success": "succeeded", "use of the fallback": "fell_back"}  # of these, more is better
 
 Points = list[float | None]  # one for each step; None where there was nothing to measure
-
-
-@dataclass(frozen=True, slots=True)
-class Panel:
-    """One measure of every run, to be plotted in the terminal or as SVG."""
-
-    title: str
-    lines: list[Points]  # one for each run
-    most: float
-    label: Callable[[float], str]  # for a value on the axis
+Routes = Mapping[str, RouteConfig | None]  # by label; the one to be judged comes last
 
 
 class Comparison:
-    """The runs of one scenario, by name. The last is the one being judged."""
+    """The runs of one scenario, as figures and as series over time."""
 
-    def __init__(self, scenario: Scenario, runs: Mapping[str, Requests]) -> None:
+    def __init__(self, scenario: Scenario, routes: Routes, seed: int) -> None:
         self.scenario = scenario
+        self._runs = {name: simulate(scenario, it, seed) for name, it in routes.items()}
         self.figures = {
-            name: {key: measure(run) for key, (measure, _, _) in _FIGURES.items()}
-            for name, run in runs.items()
+            name: {key: measure(run) for key, (measure, _, _) in FIGURES.items()}
+            for name, run in self._runs.items()
         }
-        requests = [request for run in runs.values() for request in run]
-        self.requests = len(requests) // len(runs)
+        requests = [request for run in self._runs.values() for request in run]
+        self.requests = len(requests) // len(routes)
         last = max(each.arrivals[-1][0] if each.arrivals else each.sent for each in requests)
         self.span = max(1, ceil(last))
-        self.series = {name: _series(run, self.span / STEPS) for name, run in runs.items()}
+        found = list(self._changes())
+        self.changes = [f"{'more' if by > 0 else 'less'} {what}" for what, by in found]
+        self.is_worse = any((by > 0) != (what in _SHARES) for what, by in found[:1])
 
-    def panels(self) -> Iterator[Panel]:
-        for measure, title, most, label in (
-            ("success", "Requests that succeed", 1, "{:.0%}".format),
-            ("fallback", "Served by the fallback", 1, "{:.0%}".format),
-            ("upstream_rate", "Upstream requests a second", None, "{:,g}".format),
-            ("p99", "Client's wait, p99", None, _time),
+    def _changes(self) -> Iterator[tuple[str, float]]:
+        """Those too large for chance. What matters most comes first, and outweighs the rest."""
+        *_, before, after = self._runs.values()
+        by: float
+        for what, field in _SHARES.items():
+            pairs = zip(before, after, strict=True)
+            moved = Counter(getattr(b, field) - getattr(a, field) for a, b in pairs)
+            # Chance moves as many requests one way as the other.
+            if abs(by := moved[1] - moved[-1]) > len(after) / 100 + 3 * sqrt(
+                min(moved[1], moved[-1])
+            ):
+                yield what, by
+        *_, old, new = self.figures.values()
+        for key in ("p50", "p99"):
+            if abs(by := new[key] - old[key]) > max(0.05, min(old[key], new[key])):
+                yield "waiting", by
+                break
+        for what, key, clear in (
+            ("load", "load", 0.1),
+            ("repeating of POSTs", "posts_repeated", 0),
         ):
-            lines = [each[measure] for each in self.series.values()]
-            peak = max(point or 0.0 for points in lines for point in points)
-            if peak or measure != "fallback":
-                yield Panel(title, lines, most or peak, label)
+            if abs(by := new[key] - old[key]) > clear:
+                yield what, by
 
-    def outage(self) -> tuple[float, float] | None:
-        """From when to when the first upstream is out."""
-        outage = self.scenario.upstreams[0].outage
-        if outage is None or outage.start >= self.span:
-            return None
-        return outage.start, min(outage.start + outage.length, self.span)
+    @cached_property
+    def series(self) -> dict[str, dict[str, Points]]:
+        return {name: _series(run, self.span / STEPS) for name, run in self._runs.items()}
 
     def table(self) -> list[list[str]]:
         """A row of headings and one for each run. Columns with nothing to tell are left out."""
         columns = [["", *self.figures]]
-        for key, (_, heading, show) in _FIGURES.items():
+        for key, (_, heading, show) in FIGURES.items():
             values = [each[key] for each in self.figures.values()]
             if any(values) or key not in ("fallback", "posts_repeated"):
                 columns.append([heading, *map(show, values)])
@@ -86,17 +84,11 @@ def verdict(comparisons: Sequence[Comparison]) -> list[str]:
     """Where the last run clearly differs from the one before it, measure by measure."""
     found: dict[str, list[str]] = {}
     for comparison in comparisons:
-        *_, old, new = comparison.figures.values()
-        for key, (measure, clear) in _CLEAR.items():
-            if abs(change := new[key] - old[key]) > clear:
-                what = f"{'more' if change > 0 else 'less'} {measure}"
-                found.setdefault(what, []).append(comparison.scenario.name)
+        for change in comparison.changes:
+            found.setdefault(change, []).append(comparison.scenario.name)
     *_, other, subject = comparisons[0].figures
     lines = [f"{what} in {', '.join(names)}" for what, names in found.items()]
-    return [
-        f"Compared with {other}, {subject} has",
-        *(lines or ["about the same success and load"]),
-    ]
+    return [f"Compared with {other}, {subject} has", *(lines or ["about the same figures"])]
 
 
 def percent(share: float) -> str:
@@ -109,7 +101,7 @@ def duration(seconds: float) -> str:
 
 
 # By their names in `--json`: how each is measured, its heading, and how it is shown.
-_FIGURES: dict[str, tuple[Callable[[Requests], float], str, Callable[[float], str]]] = {
+FIGURES: dict[str, tuple[Callable[[Requests], float], str, Callable[[float], str]]] = {
     "success": (trial.success, "success", percent),
     "fallback": (trial.fallback, "fallback", percent),
     "load": (trial.load, "load", "{:.2f}".format),
@@ -135,7 +127,3 @@ def _series(requests: Requests, step: float) -> dict[str, Points]:
         "upstream_rate": [arrivals[each] / step for each in range(STEPS)],
         "p99": [trial.latency(part, 0.99) if part else None for part in parts],
     }
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds * 1000:g} ms" if 0 < seconds < 0.1 else f"{seconds:g} s"

@@ -1,6 +1,7 @@
 """How a sick upstream behaves. The simulator and the real flaky server both act this out."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from http import HTTPStatus
@@ -69,6 +70,9 @@ class Behaviour:
     outage: Outage | None = None
     quota: Quota | None = None
     capacity: float | None = None  # a second, of a FIFO queue that serves abandoned requests too
+    replay: "Callable[..., Reply] | None" = (
+        None  # in place of all that, given a request and the time
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +81,7 @@ class Reply:
 
     delay: float
     status: int = 200
-    ending: Literal["whole", "reset", "cut"] = "whole"
+    ending: Literal["whole", "reset", "cut"] | Fault = "whole"
     retry_after: int | None = None
 
 

@@ -37,7 +37,8 @@ class Upstream:
         self._requests, self._error = requests, error
 
     def reply(self, request: Request | None, now: float) -> Reply:
-        reply = self.model.reply(now)
+        replay = self.model.behaviour.replay
+        reply = replay(request, now) if replay else self.model.reply(now)
         if request is not None:
             request.arrivals.append((now, reply.status))
         return reply
@@ -66,8 +67,8 @@ class Upstream:
             await asyncio.sleep(sent.deadline - now)
             return Failure(Fault.TIMEOUT)
         await asyncio.sleep(delay)
-        if reply.ending == "reset":
-            return Failure(Fault.RESET)
+        if reply.ending not in ("whole", "cut"):
+            return Failure(Fault(reply.ending))
         if self._error is not None and sent.client is not None:
             return response_to_call(self._error, reply, size)
         return response_to(header, reply, size)
@@ -132,12 +133,13 @@ class _Discard:
 
 
 async def _client(route: Route, number: int, request: Request, scenario: Scenario) -> None:
+    request.number = number
     message = request.message(number, as_call=scenario.grpc_error is not None)
     with suppress(TimeoutError, Abort), closing(route.begin(message, Events())) as state:
         async with asyncio.timeout(scenario.patience):
             with closing(await route.result_for(state)) as result:
                 if result.abort is None and result.response is not None:
                     await result.pipe_to(_Discard())
-                    request.succeeded = result.response.effective_status() == 200
+                    request.succeeded = result.response.effective_status() < 400
                 request.fell_back = result.served_by is not None
     request.took = route.clock.now() - request.sent

@@ -12,6 +12,7 @@ from retry_proxy.http.outcome import GrpcStatus
 from retry_proxy.simulator.model import Behaviour
 
 NUMBER_HEADER = "x-trial-request"  # tells the upstream which of the trial's requests it has got
+KEYED = "keyed"  # in place of a method: a POST with an idempotency key
 # Every gRPC call is a POST, so a scenario's GETs and POSTs go to two services.
 SERVICES = {"GET": "/lab.Reads", "POST": "/lab.Writes"}
 
@@ -24,10 +25,11 @@ class Load:
     rate: float = inf
     start: float = 0.0
     posts: float = 0.0
+    method: str = "GET"  # of the others
 
     def draw(self, random: Random) -> "Request":
         sent = self.start + random.random() * self.count / self.rate
-        return Request(sent, "POST" if random.random() < self.posts else "GET")
+        return Request(sent, "POST" if random.random() < self.posts else self.method)
 
 
 @dataclass(slots=True)
@@ -36,10 +38,12 @@ class Request:
 
     sent: float
     method: str
-    succeeded: bool = False  # whether it got a whole 200 from the route's own upstream
+    succeeded: bool = False  # whether it got a whole, good response from the route's own upstream
     fell_back: bool = False
     took: float = 0.0
     arrivals: list[tuple[float, int]] = field(default_factory=list)  # at an upstream: when, status
+    number: int = 0
+    needs: float = 0.0  # the seconds that a replayed upstream takes over it
 
     def message(self, number: int, as_call: bool = False) -> messages.Request:
         fields = [(NUMBER_HEADER.encode(), b"%d" % number)]
@@ -48,8 +52,8 @@ class Request:
             call = messages.Request("POST", target, [grpc.CONTENT_TYPE, *fields], "")
             call.is_grpc = call.accepts_trailers = True
             return call
-        if self.method == "POST":
-            fields.append((b"Content-Length", b"0"))
+        if self.method == KEYED:
+            return messages.Request("POST", "/", [*fields, (b"Idempotency-Key", b"1")], "")
         return messages.Request(self.method, "/", fields, "")
 
 
