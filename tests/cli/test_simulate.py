@@ -132,6 +132,17 @@ def test_the_upstream_brings_its_throttle_balance_and_probe_path(write, simulate
     assert probed["success"] > 0.99
 
 
+def test_a_sick_replica_is_avoided_unless_only_the_first_address_is_used(write, simulate):
+    def runs(addresses):
+        upstreams = {"it": {"urls": "http://app", "addresses": addresses}}
+        file = write({"upstream": "it", "fallback": "http://spare"}, upstreams=upstreams)
+        return simulate(file, "sick-replica", "--rate", 50)["runs"]
+
+    direct, _, ours = runs("auto").values()
+    assert direct["success"] < 0.85 < 0.97 < ours["success"]
+    assert runs("first")["retry-proxy"]["success"] < 0.7
+
+
 @pytest.mark.parametrize("fallback", [{"upstream": "http://spare"}, {"body": "stale"}])
 def test_what_the_fallback_serves_is_neither_success_nor_load(write, simulate, fallback):
     runs = simulate(write({"fallback": fallback | {"after": "1s"}}), "outage")["runs"]

@@ -86,12 +86,9 @@ def admin_app(
 def route_status(recorder: Recorder, route: Route, control: Control) -> Status:
     admission, now = route.admission, route.clock.now()
     pause_ends = admission.pauses.ends(now) if admission.pauses else []
-    minute, oldest = (
-        recorder.requests.since(now - HISTORY),
-        next(iter(recorder.in_flight.values()), None),
-    )
+    oldest = next(iter(recorder.in_flight.values()), None)
     reasons: Counter[str | None] = Counter()
-    for batch in minute:
+    for batch in recorder.requests.since(now - HISTORY):
         reasons[batch.key[REASON]] += batch.size
     requests, successes = reasons.total(), reasons.pop(None, 0)
     latest, attempts = (each.since(now - LATEST) for each in (recorder.requests, recorder.attempts))

@@ -95,8 +95,10 @@ def _remarks(route: dict[str, Any]) -> Iterator[str]:
     if route["paused_until"]:
         yield f"paused until {route['paused_until']} (keys: {route['paused_keys']:,})"
     for url in route["urls"]:
-        if url["breaker"] not in ("closed", "off"):
-            yield f"{url['url']}: {url['breaker']} since {url['since']}: {url['error']}"
+        for it in (url, *url["addresses"]):
+            if it["breaker"] not in ("closed", "off"):
+                name = it.get("address", url["url"])
+                yield f"{name}: {it['breaker']} since {it['since']}: {it['error']}"
 
 
 def _counts(counts: dict[str, int]) -> str:

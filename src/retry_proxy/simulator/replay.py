@@ -38,7 +38,7 @@ _SIMULATED = re.compile(
     r"retry\.(max_attempts|methods|idempotency_key|statuses|errors|backoff|rules)|fallback\.after"
     r"|timeouts\.(attempt|total)|(budget|breaker|hedge|throttle|balance)\b.*"
 )
-_TESTS_RESPONSES = re.compile(r"(headers|body|json|refusal|grpc_statuses|wait_header): ")
+_READS = re.compile(r"(headers|body|json|refusal|grpc_statuses|wait_header): ")  # in a rule
 _STAND_INS = {
     "body": "GET",
     "key": KEYED,
@@ -82,13 +82,13 @@ def judge(live: Json, settings: Json, most: int, shares_upstream: bool) -> Verdi
 
     if (best := run(at_best=True)).is_worse:
         return "worse", ", ".join(best.changes), best
-    has_company = shares_upstream or new.get("throttle.shared") == "true"
+    # Other routes or proxies load a throttle too, and what each address did is not kept.
+    blind = ("throttle",) * (shares_upstream or new.get("throttle.shared") == "true")
+    blind += ("breaker",) * any(len(each["addresses"]) > 1 for each in live["urls"])
     if unseen := [
         key
         for key, *values in differences(old, new)
-        if not _SIMULATED.fullmatch(key)
-        or _TESTS_RESPONSES.search(str(values))
-        or (has_company and key.startswith("throttle"))
+        if key.startswith(blind) or not _SIMULATED.fullmatch(key) or _READS.search(str(values))
     ]:
         return "unknown", f"the simulator cannot follow {', '.join(unseen)}", best
     real = count(ended, lambda key: key[STATUS] < 400 and not key[REASON]) / count(ended)

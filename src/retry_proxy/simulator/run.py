@@ -12,6 +12,7 @@ from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.http import heads
 from retry_proxy.http.outcome import Abort, Failure, Fault, GrpcStatus, Outcome
 from retry_proxy.http.transport import UpstreamRequest
+from retry_proxy.net.names import Name
 from retry_proxy.net.timer import Clock
 from retry_proxy.net.url import Url
 from retry_proxy.protection.events import Events
@@ -23,7 +24,7 @@ from retry_proxy.simulator.trial import NUMBER_HEADER, Request, Requests, Scenar
 
 ROUND_TRIP = 0.0005
 
-_FALLBACK = Url("http", "fallback", 1, "")
+_FALLBACK = Url("http", "127.0.0.1", 0, "")  # an address, so that it is not looked up
 
 
 class Upstream:
@@ -92,25 +93,31 @@ def simulate(
     With no route, each client connects to an upstream at random and tries once.
     """
     requests, error, random = scenario.requests(seed), scenario.grpc_error, Random(f"{seed} proxy")
-    upstreams = {
-        Url("http", "upstream", port, ""): make(each, Random(f"{seed} {port}"), requests, error)
-        for port, each in enumerate(scenario.upstreams, start=1)
+    upstreams = {  # by the port of their URL, or the last part of their address
+        number: make(each, Random(f"{seed} {number}"), requests, error)
+        for number, each in enumerate(scenario.upstreams, start=1)
     }
     if config is None:
         for request in requests:
             random.choice([*upstreams.values()]).serve_directly(request, scenario.patience)
         return requests
-    config = replace(config, upstream=config.upstream.at(upstreams))
+    addresses = [f"10.0.0.{number}" for number in upstreams if scenario.are_replicas]
+    urls = [Url("http", "upstream", port, "") for port in ([1] if addresses else upstreams)]
+    config = replace(config, upstream=config.upstream.at(urls))
     if (fallback := config.fallback) is not None and fallback.upstream is not None:
         usual = scenario.upstreams[0]
         healthy = Behaviour(usual.latency, body_size=usual.body_size)
-        upstreams[_FALLBACK] = make(healthy, Random(f"{seed} fallback"), [], error)
+        upstreams[_FALLBACK.port] = make(healthy, Random(f"{seed} fallback"), [], error)
         other = fallback.upstream.at([_FALLBACK])
         config = replace(config, fallback=replace(fallback, upstream=other))
 
+    def transport_for(_: object, url: Url) -> Upstream:
+        return upstreams[int(url.at.rpartition(".")[2] or url.port)]
+
     async def send_all(config: RouteConfig) -> None:
         clock = Clock(unix=lambda: clock.now(), draw=random.random)
-        route = RouteBuilder(clock, lambda _, url: upstreams[url]).build(config, Events())
+        names = (lambda *_: Name(lambda: asyncio.sleep(0, addresses))) if addresses else None
+        route = RouteBuilder(clock, transport_for, names=names).build(config, Events())
         clients = []
         for number, request in enumerate(requests):
             if request.sent > clock.now():

@@ -88,6 +88,13 @@ def twin_hung(rate: float = 200, latency: float = 0.005, fault: float = 10) -> S
     return Scenario("twin-hung", story, upstreams, steady(rate, fault, posts=0.5))
 
 
+def sick_replica(rate: float = 200, latency: float = 0.005, fault: float = 10) -> Scenario:
+    upstreams = Behaviour(0, outage=Outage("error", CALM, fault)), *[Behaviour(latency)] * 2
+    story = f"is three replicas behind one name, and one answers only 503 for {fault:g} s"
+    loads = steady(rate, CALM + fault + 3, posts=0.5)
+    return Scenario("sick-replica", story, upstreams, loads, are_replicas=True)
+
+
 def overload(rate: float = 200, latency: float = 0.005, fault: float = 15) -> Scenario:
     upstream = Behaviour(latency, quota=Quota(rate / 1.5, burst=10, status=503, retry_after=None))
     story = "gets 1.5 times its capacity, and sheds the excess with 503"
@@ -115,5 +122,6 @@ lone_blip = partial(_lone, "lone-blip", "error")
 _OFFERED: tuple[Callable[..., Scenario], ...] = (
     *(flaky, restart, brownout, outage, throttled, metastable, tail, lost_reply, cut_download),
     *(lone_restart, lone_blip, burst_after_idle, twin_hung, overload, quota_job, lasting_excess),
+    sick_replica,
 )
 SCENARIOS = {make().name: make for make in _OFFERED}

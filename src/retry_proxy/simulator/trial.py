@@ -69,6 +69,7 @@ class Scenario:
     upstreams: tuple[Behaviour, ...]
     loads: tuple[Load, ...]
     _: KW_ONLY
+    are_replicas: bool = False  # whether the upstreams are the addresses of one URL
     patience: float = 6.0  # how long a client waits
     grpc_error: GrpcStatus | None = None  # if the requests are gRPC calls, what stands for a 5xx
 

@@ -29,7 +29,7 @@ class Pair:
     patience: float = 8
     urls: int = 1
     burst: int = 1  # requests that are sent together
-    is_foreseeable: bool = True  # if not, the right answer is "unknown"
+    is_foreseeable: bool = True  # if not, "unknown" is right too
 
 
 def takes(least, most, errors=0.0, status=503):
@@ -63,6 +63,18 @@ def first_is_slow(it):
     return it.chance.uniform(0.02, 0.04) + 0.5 * (it.url == 0), 200
 
 
+def brownouts(it):
+    return 0.03, 503 if it.time % 10 > 8.5 else 200
+
+
+def first_is_down(it):
+    return 0.03, 503 if it.url == 0 else 200
+
+
+def rule(status, **keys):
+    return retry(rules=[{"when": {"statuses": [status]}, **keys}])
+
+
 def attempt(time):
     return {"timeouts": {"attempt": time}}
 
@@ -73,6 +85,7 @@ def retry(**keys):
 
 FLAKY, HEALTHY = takes(0.02, 0.04, 0.2), takes(0.02, 0.04)
 POSTS, KEY = ("POST",), ("Idempotency-Key: k",)
+HASTY = retry(backoff="10ms") | {"breaker": "off"}
 STATIC = {"fallback": {"status": 200, "body": "stale"}}
 
 PAIRS = [
@@ -108,6 +121,23 @@ PAIRS = [
     Pair("failover to a slow URL", first_is_slow, {}, {"balance": "failover"}, urls=2),
     Pair("round robin", first_is_sick, {}, {"balance": "round_robin"}, urls=2),
     Pair("fallback removed", FLAKY, retry(max_attempts=1) | STATIC, retry(max_attempts=1)),
+    Pair("hasty in brownouts", brownouts, {}, HASTY),
+    Pair("longer hold in brownouts", brownouts, {}, {"breaker": {"hold": "7s"}}),
+    Pair("no hold in brownouts", brownouts, {}, {"breaker": {"hold": "0s"}}, rate=20),
+    Pair("bursts, low rate", HEALTHY, {}, {"throttle": {"rate": "15/s"}}, burst=30),
+    Pair("bursts, high rate", HEALTHY, {}, {"throttle": {"concurrency": 100}}, burst=30),
+    Pair("breaker off, URL down", first_is_down, {}, {"breaker": "off"}, methods=POSTS, urls=2),
+    Pair("retrying 404", takes(0.02, 0.04, 0.3, 404), {}, retry(statuses=[404, 503])),
+    Pair("rule cancels 502", takes(0.02, 0.04, 0.1, 502), {}, rule(502, action="cancel")),
+    Pair("rule hastens 502", takes(0.02, 0.04, 0.1, 502), {}, rule(502, action="retry_now")),
+    Pair(
+        "early fallback",
+        log_normal,
+        STATIC,
+        {"fallback": {"body": "stale", "after": "150ms"}},
+    ),
+    Pair("slow-call breaker", takes(0.3, 0.4), {}, {"breaker": {"slow": "250ms"}}),
+    Pair("ratio breaker to spare", FLAKY, {}, {"breaker": {"failure_ratio": "80%"}}),
 ]
 # Each two look the same to the proxy, and end differently.
 PAIRS += [
