@@ -27,9 +27,9 @@ from retry_proxy.config.load import load_file
 from retry_proxy.config.problems import ConfigError, Problem, printable
 from retry_proxy.config.settings import parse_address, validated
 from retry_proxy.routing.table import compile_table
-from retry_proxy.simulator.replay import judge
+from retry_proxy.simulator.replay import FEWEST_REQUESTS, judge
 
-SIMULATED_REQUESTS = 20_000  # shared among the routes that differ
+SIMULATED_REQUESTS = 20_000  # shared among the routes that differ; one takes at most a quarter
 
 Found = dict[str, list[Problem]]  # errors, warnings and notes
 Report = dict[str, Any]
@@ -75,10 +75,8 @@ def _against(config: Config, options: argparse.Namespace) -> Iterator[Report]:
     new = {route.name: flatten(config, index) for index, route in enumerate(config.file.routes)}
     changes = {it: differences(live[it]["settings"], new[it]) for it in new if it in live}
     busy = sum(bool(changes[name] and live[name]["requests"]) for name in changes)
-    most, users = (
-        SIMULATED_REQUESTS // (busy + 3),
-        Counter(str(it["upstream"]) for it in new.values()),
-    )
+    most = max(FEWEST_REQUESTS, SIMULATED_REQUESTS // (busy + 3))
+    users = Counter(str(settings["upstream"]) for settings in new.values())
     for name in new | live:
         if name not in changes:
             verdict, why, comparison = "unknown", "new route" if name in new else "removed", None

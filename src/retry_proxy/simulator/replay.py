@@ -14,6 +14,7 @@ from itertools import groupby
 from math import ceil, inf, sqrt
 from pathlib import Path
 from random import Random
+from statistics import fmean
 from typing import Any
 
 from retry_proxy.config import units
@@ -31,7 +32,7 @@ from retry_proxy.telemetry.recorder import METHOD, REASON, REPEATABLE_BY, STATUS
 from retry_proxy.telemetry.timings import HISTORY, STEP, Batch, count, quantiles
 
 FEWEST_REQUESTS = 100
-PERIOD = 20  # the fewest attempts that stand for a stretch of time
+PERIOD = 20  # so many attempts stand for a stretch of time, unless an outage begins or ends
 GOLDEN = 0.618033988749895  # its multiples cover 0 to 1 more evenly than chance does
 
 _SIMULATED = re.compile(
@@ -82,9 +83,11 @@ def judge(live: Json, settings: Json, most: int, shares_upstream: bool) -> Verdi
 
     if (best := run(at_best=True)).is_worse:
         return "worse", ", ".join(best.changes), best
-    # Other routes or proxies load a throttle too, and what each address did is not kept.
+    # Other routes or proxies load a throttle too. A breaker goes by runs of faults at one address,
+    # which a thin sample of the traffic does not have, nor a mix of several addresses.
+    is_thin = share < 1 and rate * share < PERIOD and count(attempts, lambda key: key[2] != "ok")
     blind = ("throttle",) * (shares_upstream or new.get("throttle.shared") == "true")
-    blind += ("breaker",) * any(len(each["addresses"]) > 1 for each in live["urls"])
+    blind += ("breaker",) * bool(is_thin or any(each["addresses"][1:] for each in live["urls"]))
     if unseen := [
         key
         for key, *values in differences(old, new)
@@ -101,7 +104,7 @@ def judge(live: Json, settings: Json, most: int, shares_upstream: bool) -> Verdi
 
 def _own_keys(settings: Json) -> Json:
     """Those of the route's own upstream go without its name."""
-    prefix = f"upstreams.{settings['upstream']}."
+    prefix = f"upstreams.{settings.get('upstream')}."
     return {key.removeprefix(prefix): value for key, value in settings.items()}
 
 
@@ -139,7 +142,10 @@ def _replayed(attempts: list[Batch], start: float, most: int, at_best: bool) -> 
         replies = [
             _reply(key, took, at_best) for it in batches for key, _, took in _sample(it, share)
         ]
-        if replies and len(periods[-1]) >= PERIOD:
+        good = [
+            fmean(it.status == 200 for it in each) for each in (periods[-1], replies) if each[4:]
+        ]
+        if (replies and len(periods[-1]) >= PERIOD) or (good and max(good) - min(good) > 0.5):
             starts.append(began - start)
             periods.append([])
         periods[-1] += replies
@@ -165,6 +171,6 @@ def _reply(key: Any, took: float, at_best: bool) -> Reply:
     if result in ("timeout", "cancelled"):
         return Reply(took + 0.01 if at_best else inf)
     if result not in ("ok", "status"):
-        return Reply(took, ending=Fault(result))
+        return Reply(took, 0, Fault(result))
     # A fault that only a body or a gRPC status shows is taken for a 503.
     return Reply(took, status if status >= 400 else 200 if result == "ok" else 503)
