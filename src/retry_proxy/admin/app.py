@@ -153,4 +153,3 @@ def _figures(ended: list[Batch], successes: int, attempts: list[Batch], now: flo
 
 def _share(part: int, whole: float) -> float | None:
     return round(part / whole, 4) if whole else None
-
