@@ -21,6 +21,9 @@ from queries import (
 )
 
 CLOSED = series("breaker_state", 'state="closed"')
+# The addresses of a URL, on the instance that shuts most of them out.
+_UNHEALTHY = series("endpoints", 'state!="closed"')
+SHUT_OUT = f"max by (job, route, url) (sum without (state) ({_UNHEALTHY}))"
 REJECTED = 'code=~"4..", code!="499"'
 ADDED = 'kind!="first"'
 
@@ -29,7 +32,6 @@ def routes():
     each, requests, attempts = "job, route", total(REQUESTS), total(ATTEMPTS)
     failing = share(rate("final_failures_total", by=each), rate(REQUESTS, by=each))
     first_attempts = f"{attempts} - {total('attempts_total', ADDED)}"
-    shut_out = f"sum by ({each}) (1 - min by ({each}, url) ({CLOSED}))"
     return table(
         "Routes",
         "Over the time range, but for the columns that say `now`. Failed includes fallbacks and "
@@ -50,7 +52,7 @@ def routes():
                 f"{attempts} / ({first_attempts} > 0)", "none", (1.2, 2)
             ),
             "In flight now": Column(f"sum by ({each}) ({series('requests_in_flight')})"),
-            "URLs shut out now": Column(shut_out, alarming=(1, 2)),
+            "Endpoints shut out now": Column(f"sum by ({each}) ({SHUT_OUT})", alarming=(1, 2)),
         },
     )
 
@@ -64,6 +66,7 @@ def what_fails():
             "{{route}}: failed": share(rate("final_failures_total"), rate(REQUESTS)),
             "{{route}}: 4xx": f"{share(rate('requests_total', REJECTED), rate(REQUESTS))} > 0",
         },
+        width=12,
     ).max(1)
     failed = rate("attempts_total", 'result!~"ok|cancelled"', by="url")
     shut_out = f"1 - avg by (url) ({CLOSED}) == 1"
@@ -72,6 +75,7 @@ def what_fails():
         "Share of its attempts that ended in a fault. 100% while every breaker shuts it out.",
         "percentunit",
         {"{{url}}": f"{shut_out} or {share(failed, rate('attempts_total', by='url'))}"},
+        width=12,
     ).max(1)
     unanswered = rate("attempts_total", 'result!="ok"', by="url, result, code")
     unsent = rate("final_failures_total", 'reason="breaker_open"')
@@ -84,7 +88,16 @@ def what_fails():
             "{{route}}: breaker_open": f"{unsent} > 0",
         },
         stacked=True,
+        width=12,
         empty="No failed attempts",
+    )
+    yield graph(
+        "Endpoints shut out",
+        "A URL's addresses whose breaker is not closed. `retry-proxy status` names them.",
+        "short",
+        {"{{url}}": f"max by (url) ({SHUT_OUT}) > 0"},
+        width=12,
+        empty="None",
     )
     yield graph(
         "Responses by status",

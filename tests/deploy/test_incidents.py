@@ -197,7 +197,8 @@ def test_during_the_trouble_each_graph_reads_what_was_counted(day):
     assert (failed[url["outage"]], failed[url["slow"]]) == (1, 0)
     assert failed[url["overload"]] == pytest.approx(1 - 8 / received)  # it serves two in a round
     assert how[f"{url['overload']} status 503"] == pytest.approx((received - 8) / 120)
-    assert read(day, "URLs shut out now", now)["outage"] == 1
+    assert read(day, "Endpoints shut out now", now)["outage"] == 1
+    assert read(day, "Endpoints shut out", now)[url["outage"]] == 1
 
     slowest = max(each.took for each in routes["slow"])
     assert SLOW <= read(day, "Time of a request", now)["slow: p99"] <= 1.33 * slowest

@@ -46,6 +46,11 @@ REFUSING = {
     attempts("first", "connect", ""): "0x70 5x9",
     failures("breaker_open"): "0x70 150+150x9",
 }
+SICK_PODS = {
+    of_route("endpoints", instance=instance, url=URL, state=state): "1x80"
+    for instance in "ab"
+    for state in ("closed", "holding", "open")
+}
 OVERLOAD = {
     requests(): per_second(39),
     ALL_ATTEMPTS: per_second(32),
@@ -73,7 +78,7 @@ READINGS = {
     "the first 201s are drawn": (FIRST_201S, "Responses by status", {f'{APP}, code="201"': 0.83}),
     "the first 201s add no load": (FIRST_201S, "Attempts per request", {ROW: 1}),
     "a proxy's past is no burst at its first scrape": (OLD_COUNTS, "Responses by status", {}),
-    "a refusing URL is counted at the top": (REFUSING, "URLs shut out now", {ROW: 1}),
+    "two proxies shut the same pods out": (SICK_PODS, "Endpoints shut out now", {ROW: 2}),
     "a refusing URL fails wholly": (REFUSING, "Failed attempts by URL", {AT_URL: 1}),
     "a refusing URL stops requests": (REFUSING, "How attempts fail", {APP: 10}),
     "refused requests hide no retries": (OVERLOAD, "Attempts per request", {ROW: 1.45}),
