@@ -170,7 +170,7 @@ def what_stopped_them():
     )
     yield graph(
         "Retry budget",
-        "Retries that the poorest instance could afford. At zero, faults are passed on.",
+        "Retries that the poorest instance could afford. Near zero, faults are passed on.",
         "short",
         {"{{route}}": f"min by (route) ({series('budget_tokens')})"},
         empty="No route has a budget",

@@ -2,7 +2,6 @@
 
 import asyncio
 import queue
-import re
 import subprocess
 import time
 
@@ -16,20 +15,18 @@ from tests.support.upstream import hang_up, reply
 from tests.support.wire import Client, request_bytes
 
 WORKERS, WORK, PATIENCE = 4, 0.2, 1.0
+TOKEN = {"RETRY_PROXY_ADMIN_TOKEN": "an-admin-token-of-some-length"}
 
 
 @pytest.fixture
 def sidecar(proxy):
     """Runs the sidecar's policy on loopback. `.inbound` is the port for calls to the app."""
 
-    def start(app, orders=None, **additions):
+    def start(app, orders=None):
         port = free_port()
         text = POLICY.read_text().replace("*:7080", str(port))
         file = yaml.safe_load(text.replace("http://orders:8080", (orders or app).url))
-        if additions:
-            file["upstreams"] = {"app": {"urls": app.url, **additions}}
-            file["routes"][0]["upstream"] = "app"
-        running = proxy(file, env={"APP_URL": app.url})
+        running = proxy(file, env={"APP_URL": app.url} | TOKEN)
         running.inbound = port
         return running
 
@@ -138,10 +135,11 @@ async def overload(port, seconds=5):
 
 
 def test_the_runbooks_limit_on_concurrency_helps_an_overloaded_app(upstream, sidecar):
-    runbook = (ROOT / "docs" / "alerts.md").read_text()
-    advice = yaml.safe_load(re.search(r"```yaml\n(.*?)```", runbook, re.DOTALL)[1])
-    limit = {"throttle": advice["upstreams"]["web"]["throttle"]}
-    ports = [sidecar(upstream(busy_app()), **additions).inbound for additions in ({}, limit)]
+    assert "`--concurrency N`" in (ROOT / "docs" / "alerts.md").read_text()
+    plain, advised = (sidecar(upstream(busy_app())) for _ in range(2))
+    cure = "inbound", "--concurrency", WORKERS, "--admin-listen", advised.admin_port
+    assert cli("control", *cure, env=TOKEN).returncode == 0
+    ports = plain.inbound, advised.inbound
 
     async def both():
         return await asyncio.gather(*map(overload, ports))
