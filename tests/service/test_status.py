@@ -1,6 +1,7 @@
 """The figures of `status`, and the timings that they come from."""
 
 import asyncio
+import time
 from itertools import accumulate
 from random import Random
 
@@ -42,6 +43,7 @@ def test_status_has_figures_for_a_route_and_for_each_of_its_urls(upstream, proxy
     running = proxy(file)
     (idle,) = running.admin("/status").json()["routes"]
     assert set(idle["latest"].values()) == {0, None}
+    began = time.monotonic()
     for _ in range(9):
         running.request()
     (route,) = running.admin("/status").json()["routes"]
@@ -51,7 +53,8 @@ def test_status_has_figures_for_a_route_and_for_each_of_its_urls(upstream, proxy
         (0, 0),
         (1, None),
     ]
-    assert [each["rate"] for each in figures] == pytest.approx([1, 1, 1], rel=0.11)
+    (rate,) = {each["rate"] for each in figures}  # since the first request, and not over 10 s
+    assert 8.9 / max(1, time.monotonic() - began) <= rate <= 9
     assert route["latest"]["p99"] >= route["latest"]["p50"] >= 0.004  # the backoff
     _, *rows = cli("status", "--admin-listen", running.admin_port).stdout.splitlines()
     shown = [(words[0], *words[2:4]) for words in map(str.split, rows)]

@@ -92,6 +92,10 @@ def route_status(recorder: Recorder, route: Route, control: Control) -> Status:
         reasons[batch.key[REASON]] += batch.size
     requests, successes = reasons.total(), reasons.pop(None, 0)
     latest, attempts = (each.since(now - LATEST) for each in (recorder.requests, recorder.attempts))
+    # Batches are not split, and a route's first one may be recent.
+    began = min((each[-1].began for each in (latest, attempts) if each), default=now)
+    is_new = count(latest) == recorder.requests.count_by(VIA).total()
+    seconds = max(STEP if is_new else LATEST - STEP, now - began)
     return {
         "name": recorder.route,
         "recent": {
@@ -100,7 +104,7 @@ def route_status(recorder: Recorder, route: Route, control: Control) -> Status:
             "success_rate": _share(successes, requests),
             "reasons": dict(reasons.most_common()),
         },
-        "latest": _figures(latest, count(latest, lambda key: key[VIA]), attempts, now),
+        "latest": _figures(latest, count(latest, lambda key: key[VIA]), attempts, seconds),
         "in_flight": len(recorder.in_flight),
         "oldest_in_flight_seconds": oldest and round(now - oldest, 3),
         "waiting": dict(recorder.waiting),
@@ -109,11 +113,11 @@ def route_status(recorder: Recorder, route: Route, control: Control) -> Status:
         "paused_until": route.clock.date_of(max(pause_ends)) if pause_ends else None,
         "overrides": control.status(recorder.route),
         "injects_faults": "injected_faults_total" in route.series,
-        "urls": [_url_status(endpoint, route, attempts) for endpoint in route.endpoints],
+        "urls": [_url_status(endpoint, route, attempts, seconds) for endpoint in route.endpoints],
     }
 
 
-def _url_status(endpoint: Endpoint, route: Route, attempts: list[Batch]) -> Status:
+def _url_status(endpoint: Endpoint, route: Route, attempts: list[Batch], seconds: float) -> Status:
     health = endpoint.health
     own = [batch for batch in attempts if batch.key[0] == health.label]
     has_state = health.breaker is not None or health.forced is not None
@@ -133,15 +137,14 @@ def _url_status(endpoint: Endpoint, route: Route, attempts: list[Batch]) -> Stat
         "addresses": [
             {"address": at, **condition(each)} for at, each in health.replicas.items() if at
         ],
-        "latest": _figures(own, count(own, lambda key: key[2] == "ok"), own, route.clock.now()),
+        "latest": _figures(own, count(own, lambda key: key[2] == "ok"), own, seconds),
     }
 
 
-def _figures(ended: list[Batch], successes: int, attempts: list[Batch], now: float) -> Status:
+def _figures(ended: list[Batch], successes: int, attempts: list[Batch], seconds: float) -> Status:
     """Of a route's requests, or of a URL's attempts."""
     firsts = count(attempts, lambda key: key[1] in (Kind.FIRST, Kind.FALLBACK))
     p50, p99 = quantiles(ended, (0.5, 0.99)) if ended else (None, None)
-    seconds = max(LATEST - STEP, now - ended[-1].began if ended else 0)  # batches are not split
     return {
         "rate": _share(count(ended), seconds),
         "success_rate": _share(successes, count(ended)),

@@ -138,22 +138,14 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
 
 
 def _refuse_overwrites(read: set[Path], outputs: dict[str, Path | None]) -> None:
-    taken = {_identity(file): f"{file}, which the simulation reads" for file in read}
+    taken = {os.path.realpath(file) for file in read}
     for flag, file in outputs.items():
-        if file is None:
-            continue
-        if victim := taken.get(_identity(file)):
-            raise bad_flag(flag, f"this would overwrite {victim}; name another file")
-        taken[_identity(file)] = f"what {flag} writes"
-
-
-def _identity(file: Path) -> tuple[int, int] | str:
-    """The same for every name of a file, whether or not it exists yet."""
-    try:
-        status = file.stat()
-    except OSError:
-        return os.path.realpath(file)
-    return status.st_dev, status.st_ino
+        if file is not None:
+            existing = filter(os.path.exists, taken)
+            is_linked = os.path.exists(file) and any(map(file.samefile, existing))
+            if is_linked or os.path.realpath(file) in taken:
+                raise bad_flag(flag, "this would overwrite an input or output; name another file")
+            taken.add(os.path.realpath(file))
 
 
 def _write(flag: str, file: Path, text: str) -> None:

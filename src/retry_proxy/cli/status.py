@@ -95,10 +95,11 @@ def _remarks(route: dict[str, Any]) -> Iterator[str]:
     if route["paused_until"]:
         yield f"paused until {route['paused_until']} (keys: {route['paused_keys']:,})"
     for url in route["urls"]:
-        for it in (url, *url["addresses"]):
-            if it["breaker"] not in ("closed", "off"):
-                name = it.get("address", url["url"])
-                yield f"{name}: {it['breaker']} since {it['since']}: {it['error']}"
+        if url["breaker"] not in ("closed", "off"):
+            yield f"{url['url']}: {url['breaker']} since {url['since']}: {url['error']}"
+        elif out := [it for it in url["addresses"] if it["breaker"] not in ("closed", "off")]:
+            share = f"{len(out)} of {len(url['addresses'])} addresses are out"
+            yield f"{url['url']}: {share}; {out[0]['address']}: {out[0]['error']}"
 
 
 def _counts(counts: dict[str, int]) -> str:

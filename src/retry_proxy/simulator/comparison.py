@@ -42,22 +42,17 @@ class Comparison:
         for what, field in _SHARES.items():
             pairs = zip(before, after, strict=True)
             moved = Counter(getattr(b, field) - getattr(a, field) for a, b in pairs)
-            # Chance moves as many requests one way as the other.
-            if abs(by := moved[1] - moved[-1]) > len(after) / 100 + 3 * sqrt(
-                min(moved[1], moved[-1])
-            ):
+            chance = 3 * sqrt(min(moved[1], moved[-1]))  # which moves as many each way
+            if abs(by := moved[1] - moved[-1]) > len(after) / 100 + chance:
                 yield what, by
         *_, old, new = self.figures.values()
-        for key in ("p50", "p99"):
-            if abs(by := new[key] - old[key]) > max(0.05, min(old[key], new[key])):
-                yield "waiting", by
-                break
-        for what, key, clear in (
-            ("load", "load", 0.1),
-            ("repeating of POSTs", "posts_repeated", 0),
-        ):
-            if abs(by := new[key] - old[key]) > clear:
-                yield what, by
+        waits = ((new[key] - old[key], min(old[key], new[key])) for key in ("p50", "p99"))
+        if by := next((change for change, less in waits if abs(change) > max(0.05, less)), 0):
+            yield "waiting", by
+        if abs(by := new["load"] - old["load"]) > 0.1:
+            yield "load", by
+        if by := new["posts_repeated"] - old["posts_repeated"]:
+            yield "repeating of POSTs", by
 
     @cached_property
     def series(self) -> dict[str, dict[str, Points]]:

@@ -78,7 +78,7 @@ class Upstream:
 def unprotected(config: RouteConfig) -> RouteConfig:
     """The same attempts and backoff, with nothing that protects the upstream."""
     policy = replace(config.policy, budget=None, breaker=None, pause=None, hedge=None)
-    upstream = replace(config.upstream, probe_path=None, throttle=None)
+    upstream = replace(config.upstream, probe_path=None, probe_every=None, throttle=None)
     return replace(config, policy=policy, upstream=upstream, fallback=None)
 
 
