@@ -285,7 +285,6 @@ async def serve(settings: Settings) -> None:
         # What exists now is permanent, and need not be walked by every full collection.
         gc.collect()
         gc.freeze()
-        gc.enable()
         await service.stop(await delay)
     finally:
         for number in actions:

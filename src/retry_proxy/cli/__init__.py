@@ -64,13 +64,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Sequence[str]) -> int:
     try:
-        if "run" in arguments[:1]:
-            gc.disable()  # until it listens: a start leaves next to no garbage
         options = _parse(arguments)
         status: int = options.command(options)
         return status
     finally:
-        gc.enable()
         sys.stdout.flush()
 
 

@@ -67,7 +67,7 @@ def main(options: argparse.Namespace) -> int:
             raise ConfigError([Problem("FILE", None, (), "give one file, or --upstream URL")])
         flags["config"] = options.file
     settings = read_settings({name: value for name, value in flags.items() if value is not None})
-    with _lean_aiohttp():
+    with _lean_aiohttp(needs_tls=settings.tracing != "off"):
         import aiohttp.web  # noqa: F401
     from retry_proxy.service import serve
 
@@ -76,21 +76,23 @@ def main(options: argparse.Namespace) -> int:
 
 
 @contextlib.contextmanager
-def _lean_aiohttp() -> Iterator[None]:
-    """On import it would load CAs, MIME types, compressors and speed-ups: some megabytes that the
-    admin listener has no use for."""
+def _lean_aiohttp(needs_tls: bool) -> Iterator[None]:
+    """On import it would load TLS, MIME types, compressors and speed-ups, all of which it can do
+    without: some megabytes that the admin listener has no use for."""
     mimetypes.knownfiles.clear()
-    given = dict(os.environ)
+    variables = dict(os.environ)
     speed_ups = ("AIOHTTP", "FROZENLIST", "MULTIDICT", "PROPCACHE", "YARL")
     os.environ.update(
         {f"{name}_NO_EXTENSIONS": "1" for name in speed_ups}, SSL_CERT_FILE=os.devnull
     )
-    hidden = [name for name in ("brotli", "backports.zstd") if name not in sys.modules]
+    hidden = ["brotli", "backports.zstd", "_pickle"] + ["ssl"] * (not needs_tls)
+    loaded = {name: sys.modules[name] for name in hidden if name in sys.modules}
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         yield
     finally:
         os.environ.clear()
-        os.environ.update(given)
+        os.environ.update(variables)
         for name in hidden:
             del sys.modules[name]
+        sys.modules.update(loaded)

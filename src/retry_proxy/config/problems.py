@@ -1,6 +1,5 @@
 """What is wrong with the input: where, why, and what to write instead."""
 
-import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -82,6 +81,8 @@ def clip(text: str) -> str:
 
 
 def closest(word: str, known: Iterable[str], likeness: float = 0.7) -> str | None:
+    import difflib  # only for a mistake
+
     lowered = {name.lower(): name for name in known}
     close = difflib.get_close_matches(clip(word).lower(), lowered, n=1, cutoff=likeness)
     return lowered[close[0]] if close else None

@@ -100,6 +100,7 @@ class Live:
         self.waiters = waiters
         self.waiting: dict[Turn, tuple[RequestContext, Cause]] = {}
         self.most_attempts = inf  # that the route's latest policy allows for any fault
+        self.attempt_timeout = inf  # of that policy. Held requests probe, so they need it too.
         self.retries_off = False
         self.forced: State | None = None
         # Those of earlier files too, for as long as a request uses them.
@@ -141,8 +142,11 @@ class Live:
             return Reason.ATTEMPTS_EXHAUSTED
         return Reason.DISABLED if attempts and self.retries_off else None
 
-    def configure(self, most_attempts: int, retries_off: bool, forced: State | None) -> None:
-        self.most_attempts, self.retries_off, self.forced = most_attempts, retries_off, forced
+    def configure(
+        self, most_attempts: int, attempt_timeout: float, retries_off: bool, forced: State | None
+    ) -> None:
+        self.most_attempts, self.attempt_timeout = most_attempts, attempt_timeout
+        self.retries_off, self.forced = retries_off, forced
         for turn, (state, _) in self.waiting.items():
             if reason := self.forbids_retry(state):
                 give(turn, Abort(reason))

@@ -61,15 +61,17 @@ class Attempt(Permit, UpstreamRequest):
         self.client = request = state.request
         self.body = state.body
         self.timeouts = timeouts = state.policy.timeouts
+        limit = timeouts.attempt
         if state.attempts or state.queued:
             self._catch_up()
+            limit = self.live.attempt_timeout
         self.number = state.attempts = state.attempts + 1
         state.endpoint = endpoint
         self.report_sent(now := state.clock.now())
         if self.admission.pauses is not None:
             self.admission.pauses.queue_for(state, endpoint).pause.sending(now)
 
-        self._expires = expires = now + timeouts.attempt
+        self._expires = expires = now + limit
         deadline = state.attempt_deadline()
         self.deadline = expires if expires < deadline else deadline
         if timeouts.is_total_soft:

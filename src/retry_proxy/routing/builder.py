@@ -76,7 +76,8 @@ class RouteBuilder:
         labels: Counter[str] = Counter()
         live = self._keep((name, Live), Live, self._keep(Waiters, Waiters, self._clock.now))
         most = max([policy.max_attempts, *(rule.max_attempts for rule in policy.rules.listed)])
-        self._adopt(partial(live.configure, most, config.retries_off, config.forced))
+        limits = most, policy.timeouts.attempt, config.retries_off, config.forced
+        self._adopt(partial(live.configure, *limits))
         own, *others = admissions = [
             self._admission((name, index), config, upstream, events, labels, live)
             for index, upstream in enumerate(config.upstreams())

@@ -116,6 +116,15 @@ async def test_an_attempt_timeout_can_be_lifted_and_comes_back():
     assert (await route.request()).reason == "attempts_exhausted"
 
 
+@virtually
+async def test_a_lifted_timeout_cures_the_requests_that_are_held():
+    route = Rig(script(Say(200, after=0.7)), {"timeouts": {"attempt": "500ms"}})
+    requests = await route.requests(45, gap=1 / 15)
+    assert route.state() == "holding"
+    route.override(attempt_timeout="off")
+    assert {each.reason for each in await finished(requests)} == {None}
+
+
 @pytest.mark.parametrize(("value", "ends"), [("3", [2, 2.5, 2.5, 4]), ("off", [2, 2.5, 2.5, 2.5])])
 @virtually
 async def test_a_new_concurrency_reaches_those_who_wait(value, ends):
