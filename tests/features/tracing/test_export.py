@@ -94,7 +94,7 @@ def test_each_variable_that_cannot_be_obeyed_is_named_at_start(collector, tmp_pa
     ("variables", "words"),
     [
         ({"TRACES_SAMPLER": "traceidratio", "TRACES_SAMPLER_ARG": "1%"}, "_ARG: expected a number"),
-        ({"BSP_MAX_QUEUE_SIZE": "10", "BSP_MAX_EXPORT_BATCH_SIZE": "20"}, "size of the queue"),
+        ({"BSP_MAX_QUEUE_SIZE": "10", "BSP_MAX_EXPORT_BATCH_SIZE": "20"}, "from 1 to 10"),
         ({"SPAN_EVENT_COUNT_LIMIT": "many"}, "OTEL_SPAN_EVENT_COUNT_LIMIT: expected"),
         ({"EXPORTER_OTLP_CLIENT_KEY": __file__}, "CLIENT_CERTIFICATE too"),
     ],

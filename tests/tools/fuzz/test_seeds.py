@@ -63,7 +63,7 @@ def test_a_target_holds_on_its_seeds(name):
         ("members", request_json, "_members", lambda _: []),
         ("expressions", Expression, "holds", lambda *_: False),
         ("traces", propagation, "parent_in", lambda _: None),
-        ("variables", variables, "export_timeout", lambda: 0),
+        ("variables", variables, "_share", lambda _: 2),
     ],
 )
 def test_a_target_notices_a_planted_fault(monkeypatch, name, owner, attribute, fault):

@@ -53,7 +53,10 @@ def _settings():
 
 
 def _tracing():
-    if problems := list(variables.problems()):
-        return [each.message for each in problems]
-    assert 0 < variables.export_timeout() < 10**6
+    try:
+        asked = variables.Variables()
+    except ConfigError as error:
+        return str(error).split("\n")
+    assert 0 < asked.timeout < 10**6
+    assert 0 <= asked.share <= 1
     return []

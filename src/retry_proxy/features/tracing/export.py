@@ -13,14 +13,13 @@ from collections.abc import Mapping
 from functools import lru_cache
 from itertools import count, islice, starmap
 
-import aiohttp
+from aiohttp import ClientError, ClientSession, ClientTimeout
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from retry_proxy import __version__
-from retry_proxy.features.tracing import variables
-from retry_proxy.features.tracing.variables import number, pairs, variable
+from retry_proxy.features.tracing.variables import Variables
 from retry_proxy.net.tasks import is_set_within
 from retry_proxy.retry.retry_after import least_wait
 from retry_proxy.telemetry.log import Log
@@ -33,33 +32,29 @@ TRANSIENT = (429, 502, 503, 504)  # as OTLP lists them
 class Exporter:
     """Completes spans, within the limits that the variables set, and sends them in batches."""
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, asked: Variables, log: Log) -> None:
+        self._asked, self._log = asked, log
         self._quiet_until: dict[str, float] = {}  # by complaint
-        self._most_attributes = variables.limit("SPAN", "ATTRIBUTE_COUNT")
-        self._most_of_an_event = variables.limit("EVENT", "ATTRIBUTE_COUNT")
-        self._most_events = number("SPAN_EVENT_COUNT_LIMIT", 128)
-        self._longest = variables.limit("SPAN", "ATTRIBUTE_VALUE_LENGTH", 999_999_999)
+
         self._encoded = lru_cache(512)(self._encode)  # most attributes repeat from span to span
-        self._queue: deque[Span] = deque(maxlen=number("BSP_MAX_QUEUE_SIZE", 2048))
-        self._batch_size = number("BSP_MAX_EXPORT_BATCH_SIZE", min(512, self._queue.maxlen or 1))
+        self._queue: deque[Span] = deque(maxlen=asked.queue_size)
         self._is_due = asyncio.Event()
         self._is_closing = False
         self._task = asyncio.create_task(self._run())
 
     def add_event(self, span: Span, name: str, at: int, about: Mapping[str, str | float]) -> None:
-        if len(span.events) < self._most_events:
-            attributes = starmap(_attribute, islice(about.items(), self._most_of_an_event))
+        if len(span.events) < self._asked.most_events:
+            attributes = starmap(_attribute, islice(about.items(), self._asked.most_of_an_event))
             span.events.add(name=name, time_unix_nano=at, attributes=attributes)
 
     def end(self, span: Span, about: Mapping[str, str | int]) -> None:
         span.end_time_unix_nano = time.time_ns()
-        attributes = starmap(self._encoded, islice(about.items(), self._most_attributes))
+        attributes = starmap(self._encoded, islice(about.items(), self._asked.most_attributes))
         span.MergeFromString(b"".join(attributes))
         if len(self._queue) == self._queue.maxlen:
             self._complain("the queue is full, so the oldest spans are dropped")
         self._queue.append(span)
-        if len(self._queue) == self._batch_size:
+        if len(self._queue) == self._asked.batch_size:
             self._is_due.set()
 
     async def close(self) -> None:
@@ -70,70 +65,61 @@ class Exporter:
 
     def _encode(self, key: str, value: str | int) -> bytes:
         """As a span with nothing else in it, which can be merged into another."""
-        value = value[: self._longest] if isinstance(value, str) else value
+        value = value[: self._asked.longest_value] if isinstance(value, str) else value
         return Span(attributes=[_attribute(key, value)]).SerializeToString()
 
     async def _run(self) -> None:
-        delay, resource = number("BSP_SCHEDULE_DELAY", 5000) / 1000, _resource()
+        about = {"service.name": "retry-proxy", "service.version": __version__}
+        about |= {"service.instance.id": str(uuid.uuid4())} | self._asked.resource
+        resource = list(starmap(_attribute, about.items()))
         scope = {"name": "retry_proxy", "version": __version__}
-        async with _session() as session:
+        headers = self._asked.headers | {"Content-Type": "application/x-protobuf"}
+        # It ignores HTTP_PROXY, which could name this very proxy.
+        async with ClientSession(headers=headers, timeout=ClientTimeout()) as session:
             while self._queue or not self._is_closing:
-                if len(self._queue) < self._batch_size and not self._is_closing:
+                if len(self._queue) < self._asked.batch_size and not self._is_closing:
                     self._is_due.clear()
-                    await is_set_within(self._is_due, delay)
-                if size := min(len(self._queue), self._batch_size):
+                    await is_set_within(self._is_due, self._asked.delay)
+                if size := min(len(self._queue), self._asked.batch_size):
                     batch = ExportTraceServiceRequest()
                     ours = batch.resource_spans.add(resource={"attributes": resource})
                     spans = (self._queue.popleft() for _ in range(size))
                     ours.scope_spans.add(scope=scope, spans=spans)
                     await self._send(session, batch.SerializeToString())
 
-    async def _send(self, session: aiohttp.ClientSession, batch: bytes) -> None:
+    async def _send(self, session: ClientSession, batch: bytes) -> None:
         """Until the collector takes it or refuses it for good, or the time is up."""
-        url, coding = variables.endpoint(), variable("EXPORTER_OTLP_COMPRESSION").lower()
-        compress = coding in ("gzip", "deflate") and coding
         try:
-            async with asyncio.timeout(variables.export_timeout()):
+            async with asyncio.timeout(self._asked.timeout):
                 for retries in count():
-                    asked = None
                     try:
-                        post = session.post(
-                            url, data=batch, compress=compress, allow_redirects=False
-                        )
-                        async with post as response:
-                            await response.read()
-                    except (aiohttp.ClientError, ValueError) as error:  # its words quote the URL
+                        wait = await self._post(session, batch)
+                    except (ClientError, ValueError) as error:  # its words quote the URL
                         self._complain(f"the collector was not reached: {type(error).__name__}")
-                    else:
-                        if response.status >= 300:
-                            self._complain(f"the collector answered {response.status}")
-                        if response.status not in TRANSIENT:
-                            return
-                        asked = least_wait(response.headers.get, None, time.time())
-                    await asyncio.sleep(asked or min(2**retries, 30))
+                        wait = 0
+                    if wait is None:
+                        return
+                    await asyncio.sleep(wait or min(2**retries, 30))
         except TimeoutError:
             self._complain("the collector did not take a batch in time, so that is dropped")
+
+    async def _post(self, session: ClientSession, batch: bytes) -> float | None:
+        """If it is worth trying again, the seconds that the collector asks us to wait."""
+        asked = self._asked
+        coding = asked.compression != "none" and asked.compression
+        async with session.post(
+            asked.url, data=batch, compress=coding, ssl=asked.tls, allow_redirects=False
+        ) as response:
+            await response.read()
+        if response.status >= 300:
+            self._complain(f"the collector answered {response.status}")
+        wait = least_wait(response.headers.get, None, time.time()) or 0
+        return wait if response.status in TRANSIENT else None
 
     def _complain(self, words: str) -> None:
         if (now := time.monotonic()) >= self._quiet_until.get(words, now):
             self._quiet_until[words] = now + QUIET_FOR
             self._log.event("warning", "tracing_failed", error=words)
-
-
-def _session() -> aiohttp.ClientSession:
-    """It ignores HTTP_PROXY, which could name this very proxy."""
-    headers = pairs("EXPORTER_OTLP_HEADERS") | {"Content-Type": "application/x-protobuf"}
-    connector = aiohttp.TCPConnector(ssl=variables.tls_context())
-    return aiohttp.ClientSession(
-        connector=connector, headers=headers, timeout=aiohttp.ClientTimeout()
-    )
-
-
-def _resource() -> list[KeyValue]:
-    about = {"service.name": "retry-proxy", "service.version": __version__}
-    about |= {"service.instance.id": str(uuid.uuid4())} | pairs("RESOURCE_ATTRIBUTES")
-    about["service.name"] = variable("SERVICE_NAME") or about["service.name"]
-    return list(starmap(_attribute, about.items()))
 
 
 def _attribute(key: str, value: str | float) -> KeyValue:

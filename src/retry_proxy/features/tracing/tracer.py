@@ -1,19 +1,18 @@
 """Where a request's trace begins: its `traceparent`, by W3C Trace Context, and the sampling."""
 
+import os
 import re
 from random import getrandbits
 from typing import Any
 
-from retry_proxy.config.problems import ConfigError
 from retry_proxy.features.tracing.export import Exporter
 from retry_proxy.features.tracing.spans import Context, Trace, TracedTransport, header, of_method
-from retry_proxy.features.tracing.variables import problems, variable
+from retry_proxy.features.tracing.variables import Variables
 from retry_proxy.http import heads
 from retry_proxy.http.messages import Request
 from retry_proxy.telemetry.log import Log
 from retry_proxy.telemetry.recorder import Recorder
 
-KNOWN_METHODS = "CONNECT,DELETE,GET,HEAD,OPTIONS,PATCH,POST,PUT,QUERY,TRACE"
 SAMPLED, RANDOM = 1, 2  # flags
 
 # A later version may add fields (section 3.2.4). Ids of all zeros are invalid.
@@ -28,11 +27,9 @@ _split_both = heads.splitter(frozenset({b"traceparent", b"tracestate"}))
 
 def start(log: Log) -> "Tracing | None":
     """Call it inside the loop. None if the variables turn tracing off. Raises ConfigError."""
-    if variable("SDK_DISABLED").lower() == "true" or variable("TRACES_EXPORTER").lower() == "none":
-        return None
-    if found := list(problems()):
-        raise ConfigError(found)
-    return Tracing(Exporter(log))
+    off = ("OTEL_SDK_DISABLED", "true"), ("OTEL_TRACES_EXPORTER", "none")
+    is_off = any(os.environ.get(name, "").lower() == value for name, value in off)
+    return None if is_off else Tracing(Variables(), log)
 
 
 class Tracing:
@@ -40,15 +37,12 @@ class Tracing:
 
     layer = TracedTransport
 
-    def __init__(self, exporter: Exporter) -> None:
-        self._exporter, self.close = exporter, exporter.close
-        methods = variable("INSTRUMENTATION_HTTP_KNOWN_METHODS") or KNOWN_METHODS
-        self._known_methods = frozenset(map(str.strip, methods.split(",")))
-        sampler = variable("TRACES_SAMPLER").lower() or "parentbased_always_on"
-        self._follows_parent = sampler.startswith("parentbased_")
-        share = variable("TRACES_SAMPLER_ARG") if "ratio" in sampler else ""
+    def __init__(self, asked: Variables, log: Log) -> None:
+        self._exporter = Exporter(asked, log)
+        self.close = self._exporter.close
+        self._known_methods, self._follows_parent = asked.known_methods, asked.follows_parent
         # As in OpenTelemetry's SDKs, a trace is sampled if the low half of its id is below this.
-        self._bound = 0 if sampler.endswith("off") else round(float(share or 1) * 2**64)
+        self._bound = round(asked.share * 2**64)
 
     def begin(self, request: Request, recorder: Recorder) -> Any:
         """What to tell this request's events to: a `Trace`, or the recorder if it has no spans."""
