@@ -6,6 +6,7 @@ import pytest
 
 from retry_proxy.http.matching import Match, Pattern
 from retry_proxy.http.messages import Request
+from retry_proxy.http.outcome import Abort
 from retry_proxy.routing.matcher import Matcher
 
 PATHS = ["/a", "/ab", "/a/b", "/a/b/c", "/a//b", "//a", "/b"]
@@ -62,6 +63,13 @@ def test_a_regex_route_is_found_for_every_path_that_it_matches():
             assert matcher.find(request_to(), path) == 0, (regex, path)
             found += bool(regex.segment_starts())
     assert found > 300
+
+
+def test_many_searches_that_are_each_in_time_are_refused_together():
+    matcher = Matcher([*[Match(regex=Pattern(r"a\d*b\d"))] * 2000, Match()])
+    assert matcher.find(request_to(), "/ab") == 2000
+    with pytest.raises(Abort, match="too long"):
+        matcher.find(request_to(), "/" + "a1b" * 10_000)
 
 
 @pytest.mark.parametrize(

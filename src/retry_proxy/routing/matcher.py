@@ -7,10 +7,13 @@ of those sets are tried. An index may offer too many routes, but never too few.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from time import thread_time
 
 from retry_proxy.http.matching import UNDECIDED, Match, parameters
 from retry_proxy.http.messages import Request
 from retry_proxy.http.outcome import Abort, Reason
+
+LOOKUP_TIME = 0.1  # seconds, for all the searches of one request
 
 
 class _Index:
@@ -66,6 +69,7 @@ class Matcher:
         if sizes := self._sizes:  # each is at least 1, so no more can fit than a segment is long
             starts = [each[:size] for each in path.split("/") for size in sizes[: len(each)]]
             routes &= self._regexes.routes_for(starts)
+        until = 0.0
         while routes:
             lowest = routes & -routes
             position = lowest.bit_length() - 1
@@ -74,7 +78,9 @@ class Matcher:
                 return position
             if (key := match.mismatch(request, path)) is None:
                 return position
-            if key == UNDECIDED:  # a later route may allow what this one is there to forbid
+            until = until or thread_time() + LOOKUP_TIME
+            # A later route may allow what this one is there to forbid.
+            if key == UNDECIDED or thread_time() > until:
                 raise Abort(Reason.BAD_REQUEST, "a route's regex takes too long on this request")
             routes ^= lowest
         return None
