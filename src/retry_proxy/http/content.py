@@ -20,39 +20,29 @@ _READABLE_REQUEST = re.compile(
 _UTF8 = re.compile(rb'charset=("?)(?:utf-?8|us-ascii)\1[ \t]*(?:;|\Z)')
 
 
-class JsonLines:
-    """Finds the events of NDJSON as they arrive. Blank lines are only keep-alives."""
+class Events:
+    """Finds a stream's events as they arrive: server-sent ones (HTML, 9.2.6), or lines of JSON."""
 
-    def __init__(self) -> None:
-        self._unfinished = bytearray()
+    def __init__(self, is_sse: bool) -> None:
+        self._is_sse = is_sse
+        self._unfinished = bytearray()  # line
+        self._data: list[bytes] = []  # of the unfinished event
+        self._after_cr = False
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        """The data of each event that is now whole."""
+        """The data of each event that is now whole. One without any is only a keep-alive."""
+        if self._is_sse and data:
+            rest = data.removeprefix(b"\n") if self._after_cr else data
+            self._after_cr = data.endswith(b"\r")
+            data = rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         *lines, rest = data.split(b"\n")
         if lines:
             lines[0] = bytes(self._unfinished) + lines[0]
             self._unfinished.clear()
         self._unfinished += rest
-        return filter(None, self._events_in(lines))
+        return filter(None, self._blocks(lines) if self._is_sse else map(bytes.strip, lines))
 
-    def _events_in(self, lines: list[bytes]) -> Iterator[bytes]:
-        return map(bytes.strip, lines)
-
-
-class ServerSentEvents(JsonLines):
-    """The same, for server-sent events (HTML, 9.2.6). A block without data is no event."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._data: list[bytes] = []
-        self._after_cr = False
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        rest = data.removeprefix(b"\n") if self._after_cr else data
-        self._after_cr = data.endswith(b"\r") if data else self._after_cr
-        return super().feed(rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
-
-    def _events_in(self, lines: list[bytes]) -> Iterator[bytes]:
+    def _blocks(self, lines: list[bytes]) -> Iterator[bytes]:
         for line in lines:
             name, _, value = line.removeprefix(BOM_UTF8).partition(b":")
             if name == b"data":
@@ -98,12 +88,10 @@ class Reader:
     _size = 0  # and decompressed
     _decoder: Decoder | None = None
 
-    def __init__(
-        self, message: Request | Response, limit: int, events: JsonLines | None, strict: bool
-    ) -> None:
+    def __init__(self, message: Request | Response, limit: int, events: Events | None) -> None:
         self._limit = limit
         self._events, self.is_stream = events, events is not None
-        self._strict = strict
+        self._strict = isinstance(message, Request)
         self._data = b""
         if events is None and (message.length or 0) > limit:
             self.give_up("it is larger than retry.peek")
@@ -166,9 +154,8 @@ def media_type(message: Request | Response) -> str:
 
 
 def response_reader(response: Response, limit: int) -> Reader:
-    events = JsonLines() if _NDJSON.fullmatch(kind := media_type(response)) else None
-    events = ServerSentEvents() if kind == "text/event-stream" else events
-    reader = Reader(response, limit, events, strict=False)
+    is_sse = (kind := media_type(response)) == "text/event-stream"
+    reader = Reader(response, limit, Events(is_sse) if is_sse or _NDJSON.fullmatch(kind) else None)
     if response.status == 206:
         reader.give_up("it is only a part")
     elif response.length is None and kind.startswith("multipart/"):
@@ -178,7 +165,7 @@ def response_reader(response: Response, limit: int) -> Reader:
 
 def request_reader(request: Request, limit: int) -> Reader:
     """The upstream must read the body as we do: a form can be made to look like JSON, too."""
-    reader = Reader(request, limit, None, strict=True)
+    reader = Reader(request, limit, None)
     types = heads.values(request.lines, b"content-type")
     beyond_utf8 = _UTF8.sub(b"", b"".join(types).lower())
     if len(types) > 1 or not _READABLE_REQUEST.fullmatch(media_type(request)):

@@ -124,10 +124,13 @@ class Admission:
             return pauses.find(state, self._usable[:1])[0] if pauses else None
         permit.preferred = None
         queues = dict(zip(self._usable, pauses.find(state, self._usable), strict=True))
+        choices = self.balancer.healthy_for(state)
+        if choices and not state.waits and all(each.is_free(now) for each in queues.values()):
+            permit.paused, permit.preferred = [], self.balancer.pick(choices, state)
+            return queues[permit.preferred]
         permit.paused = [
             each for each in queues if queues[each].pause.until > now or state.wait_for(each, now)
         ]
-        choices = self.balancer.healthy_for(state)
         if not choices and len(permit.paused) < len(self._usable):
             return None  # it is for the breakers to hold
         turns = {

@@ -25,13 +25,18 @@ async def read_request(policy: Policy, request: Request) -> Content | None:
     reader, body = request_reader(request, policy.peek), request.body
     if body is None or reader.done or request.forwards_expect:
         return None
-    if body.has_arrived():
-        await _read(body, reader)
-    else:
+    await wait_for_body(policy, request)
+    reader.show(await body.peek(0), body.has_arrived())
+    return reader.content
+
+
+async def wait_for_body(policy: Policy, request: Request) -> None:
+    """Until a small body has ended, or proves large or slow. None of it is used up."""
+    is_coming = (request.length or 0) <= policy.peek and not request.forwards_expect
+    if (body := request.body) is not None and body.end is None and is_coming:
         with contextlib.suppress(TimeoutError):
             async with SocketTimeout.after(min(REQUEST_BODY_WAIT, policy.timeouts.idle)):
-                await _read(body, reader)
-    return reader.content
+                await body.peek(policy.peek + 1)
 
 
 async def classify_arriving(

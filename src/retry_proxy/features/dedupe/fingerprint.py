@@ -19,7 +19,7 @@ from retry_proxy.http.heads import Field, encode
 from retry_proxy.http.identity import Identity, digest
 from retry_proxy.http.messages import CONTINUE, Request
 from retry_proxy.net.timer import SocketTimeout
-from retry_proxy.retry.reading import REQUEST_BODY_WAIT
+from retry_proxy.retry.reading import wait_for_body
 from retry_proxy.retry.state import RequestState
 
 # Part of the record's format: see `fingerprints`. They never change.
@@ -117,16 +117,12 @@ async def digest_ahead(state: RequestState, key: bytes) -> BodyDigest:
 
     Of a large or slow body, the digest covers nothing. Raises Abort.
     """
-    request, policy, hashed = state.request, state.policy, BodyHash(key, state.request)
+    request, hashed = state.request, BodyHash(key, state.request)
     if (body := request.body) is None:
         return hashed.digest(())
-    # A gRPC stream may end only once it has had a response.
-    is_small = (request.length or 0) <= policy.peek and not request.is_grpc
-    if body.end is None and is_small and not request.forwards_expect:
+    if body.end is None and not request.is_grpc:  # a call may end only once it has had a response
         began = state.clock.now()
-        with contextlib.suppress(TimeoutError):
-            async with SocketTimeout.after(min(REQUEST_BODY_WAIT, policy.timeouts.idle)):
-                await body.peek(policy.peek + 1)
+        await wait_for_body(state.policy, request)
         state.postpone(state.clock.now() - began)
     if body.end is None:
         return hashed.digest(None)

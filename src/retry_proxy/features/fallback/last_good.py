@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
-from itertools import islice
+from itertools import chain, islice
 from math import inf
 from operator import itemgetter
 from typing import NamedTuple
@@ -134,7 +134,7 @@ class LastGood:
         self._max_age = config.fallback.max_age or 0.0
         # A reload that changes who is who, or where the route leads, finds none of the old keys.
         urls = ((each.url, *each.forwarding.added) for each in config.upstream.entries)
-        self._setup = config.name, hash((config.policy.identity.ignored, *urls))
+        self._setup = heads.encode(f"{config.name} {hash((config.policy.identity.ignored, *urls))}")
 
     def key_of(self, request: Request) -> Key:
         identity, forwarding = self._config.policy.identity, self._config.upstream.forwarding
@@ -143,7 +143,8 @@ class LastGood:
             fields.append((b"x-forwarded-for", request.peer()))  # the upstream is told of it
         fields.sort(key=itemgetter(0))
         hashed = frozenset([(name, hash(value)) for name, value in fields])
-        return Key(_digest(self._setup, request.host, request.target), _digest(fields), hashed)
+        where = self._setup, heads.encode(f"{request.host}\n{request.target}")
+        return Key(_digest([where]), _digest(fields), hashed)
 
     def find(self, key: Key, state: RequestState, explain: bool = False) -> CachedResponse | None:
         if not _is_plain_get(state):
@@ -246,5 +247,6 @@ def _variant(request: Request, endpoint: Endpoint, response: Response) -> bytes:
     return _digest(sorted(named, key=itemgetter(0)))
 
 
-def _digest(*parts: object) -> bytes:
-    return hashlib.sha256(repr(parts).encode()).digest()
+def _digest(fields: list[heads.Field]) -> bytes:
+    """No text that a client sends has a line feed in it, so none can pass for two fields."""
+    return hashlib.sha256(b"\n".join(chain.from_iterable(fields))).digest()
