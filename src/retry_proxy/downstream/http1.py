@@ -1,4 +1,4 @@
-"""One HTTP/1 request as it was parsed, and the writing of its response."""
+"""A client's HTTP/1 connection: the loop over its requests, and the writing of their responses."""
 
 import asyncio
 import select
@@ -6,60 +6,262 @@ import socket
 import struct
 from contextlib import suppress
 from math import inf
-from typing import Protocol
+from typing import cast
 
-from retry_proxy.downstream.parser import Head, HeadParser
-from retry_proxy.downstream.request import DownstreamRequest
+from retry_proxy.downstream.parser import UNREADABLE, Head, HeadParser, Preface, refusal
+from retry_proxy.downstream.server import QUIET_FOR, DownstreamRequest, Server
 from retry_proxy.http import framing, heads, paths
-from retry_proxy.http.body import HIGH_WATER, Body, End
-from retry_proxy.http.framing import END_OF_HEAD, NO_BODY, STATUS_LINES
+from retry_proxy.http.body import HIGH_WATER, WHOLE, Body, End
+from retry_proxy.http.framing import (
+    END_OF_HEAD,
+    NO_BODY,
+    STATUS_LINES,
+    ChunkedBody,
+    Malformed,
+    SizedBody,
+)
 from retry_proxy.http.heads import NO_NAMES
 from retry_proxy.http.http2 import frames
 from retry_proxy.http.messages import Response
 from retry_proxy.http.outcome import Abort, Reason
 from retry_proxy.net.flow import FlowControl
+from retry_proxy.net.timer import SocketTimer
 from retry_proxy.net.tls import certificate_digest
 from retry_proxy.retry.policy import WireSettings
+
+# Closing with unread input resets the connection, which can destroy a response not yet read.
+LINGER = 10.0
+# A client that shuts its sending half this soon after its request may be waiting, as `nc` does.
+PROMPT_HALF_CLOSE = 0.25
+# With `half_close: auto`, for the response to a client that may have left.
+HALF_OPEN_FOR = 60.0
 
 _HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)  # only Linux has the former
 
 
-class Closing(Protocol):
-    """The server."""
+class Connection(FlowControl):
+    """Serves one request at a time, in one task. What is sent behind it waits, unparsed."""
 
-    closing: bool
-
-
-class ClientSocket(FlowControl):
-    """What a request needs of its connection."""
-
-    server: Closing
-
-    def __init__(self) -> None:
+    def __init__(self, server: Server) -> None:
         super().__init__()
+        self.server, self.loop = server, asyncio.get_running_loop()
         self.heads = HeadParser()
         self.tunnel: Body | None = None  # takes all that arrives, after a 101
         self.alpn: str | None = None  # under TLS, the protocol that was chosen, or nothing
         self.certificate: bytes | None = None
         self.shut_promptly = False  # its sending half
+        self._request: Http1Request | None = None  # that is being served
+        self._waiter: asyncio.Future[None] | None = None  # for the next one's bytes
+        self._idle_since = self._heard_at = self.loop.time()
+        self._timer = SocketTimer(self.loop, self._time_out)
+        self._arriving: tuple[SizedBody | ChunkedBody, Body] | None = None  # an unfinished body
+        self._discarding = False  # whether nothing more can be the start of a request
+        self._task: asyncio.Task[None] | None = None
+
+    async def _serve(self) -> None:
+        handler, heads, loop = self.server.handler, self.heads, self.loop
+        may_be_http2 = self.alpn in (None, "h2") or not frames.is_installed()
+        try:
+            while True:
+                while not (heads.unparsed and (request := self._next_request())):
+                    if self.half_closed:
+                        return
+                    if not self.is_reading:
+                        self.set_reading(True)
+                    self._waiter = loop.create_future()
+                    await self._waiter
+                self._request, may_be_http2 = request, False
+                await handler.handle(request)
+                if not request.keep_alive:
+                    break
+                self._request = request = None
+                self._idle_since = loop.time()
+        except (Malformed, Abort) as error:
+            if not (isinstance(error, Preface) and may_be_http2):
+                abort = error if isinstance(error, Abort) else refusal(error)
+                handler.reject(Http1Request(self, UNREADABLE), abort)
+            elif self._switch_to_http2(error.data):
+                return
+            self._discarding = True
+        if self._arriving or self._discarding or heads.unparsed:
+            await self._linger()
+
+    def _next_request(self) -> "Http1Request | None":
+        """Raises Malformed or Abort."""
+        heads, limits = self.heads, self.server.handler.client_limits
+        if (head := heads.next_head(limits.header_size)) is None:
+            return None
+        request, length = Http1Request(self, head), head[-1]
+        if length != 0:
+            data = heads.unparsed
+            if length == len(data):
+                request.body, heads.unparsed = Body.of(data), b""
+            else:
+                request.body = body = Body(self.set_reading)
+                request.min_body_rate = limits.min_body_rate
+                parser = SizedBody(length) if length else ChunkedBody(limits.header_size, False)
+                self._arriving = parser, body
+                self.set_reading(True)
+                heads.unparsed = self._feed_body(data)
+                if body.end is None:
+                    return request
+                if body.end.abort is not None:
+                    raise body.end.abort
+        if not self.is_reading or heads.unparsed:
+            self.set_reading(len(heads.unparsed) <= HIGH_WATER)
+        return request
+
+    # What the transport calls.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         if (tls := transport.get_extra_info("ssl_object")) is not None:
             self.alpn = tls.selected_alpn_protocol() or ""
             self.certificate = certificate_digest(tls)
+        self.server.clients.add(self)
+        self.follow_limits()
+        self._task = self.loop.create_task(self._serve())
+        self._task.add_done_callback(self._close)
+
+    def data_received(self, data: bytes) -> None:
+        self._heard_at = self.loop.time()
+        if (waiter := self._waiter) is not None and not waiter.done():
+            self.heads.unparsed += data
+            waiter.set_result(None)
+        elif self._arriving is not None and not (data := self._feed_body(data)):
+            return
+        elif self.tunnel is not None:
+            self.tunnel.put(data)
+        elif not self._discarding:
+            self.heads.unparsed += data
+            if len(self.heads.unparsed) > HIGH_WATER:
+                self.set_reading(False)
+
+    def eof_received(self) -> bool:
+        """True keeps our half open."""
+        self.half_closed = True
+        self.shut_promptly = self.loop.time() <= self._heard_at + PROMPT_HALF_CLOSE
+        if self._arriving is not None or self._discarding:
+            return False
+        if self.tunnel is not None:
+            self.tunnel.finish()
+            return True
+        self.data_received(b"")
+        self._timer.set(self.loop.time() + HALF_OPEN_FOR)
+        return self._request is None or self._request.outlives_half_close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._forget()
+        self.interrupt()
+
+    # What the service calls.
+
+    def follow_limits(self) -> None:
+        if not self.half_closed:
+            since = self._idle_since if self._request is None else self.loop.time()
+            self._timer.set(since + self.server.handler.client_limits.idle)
+
+    def close_if_quiet(self) -> None:
+        is_quiet = self.loop.time() - self._idle_since >= QUIET_FOR
+        if is_quiet and self._is_waiting() and not self.heads.unparsed:
+            self.transport.close()
+
+    def interrupt(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    def _feed_body(self, data: bytes) -> bytes:
+        """Returns what lies behind the body."""
+        assert self._arriving is not None
+        parser, body = self._arriving
+        try:
+            data, rest = parser.feed(data)
+        except Malformed as error:
+            self._discard_input(refusal(error))
+            return b""
+        if data:
+            body.put(data)
+        if parser.done:
+            self._arriving = None
+            body.finish(End(parser.trailers) if parser.trailers else WHOLE)
+            self.set_reading(True)  # to notice if the client leaves
+        return rest
+
+    def _discard_input(self, abort: Abort | None = None) -> None:
+        self._discarding = True
+        if self._arriving is not None:
+            self._arriving[1].finish(End(abort=abort or Abort(Reason.CLIENT_LEFT)))
+            self._arriving = None
+
+    def _is_waiting(self) -> bool:
+        return self._waiter is not None and not self._waiter.done()
+
+    def _time_out(self) -> None:
+        """Requests do not move the timer, so it finds out here what is due."""
+        request, limits = self._request, self.server.handler.client_limits
+        if request is not None and request.may_have_left:
+            self.transport.abort()
+        elif not self._is_waiting():
+            self._timer.set(self.loop.time() + (HALF_OPEN_FOR if self.half_closed else limits.idle))
+        elif self.loop.time() < self._idle_since + limits.idle:
+            self.follow_limits()
+        elif self.heads.unparsed:
+            late = Abort(Reason.CLIENT_TIMEOUT, "the request's head took too long")
+            cast("asyncio.Future[None]", self._waiter).set_exception(late)
+        else:
+            self.transport.close()
+
+    def _switch_to_http2(self, data: bytes) -> bool:
+        if not frames.is_installed():
+            words = f"a client speaks HTTP/2, which needs an extra; {frames.INSTALL}"
+            missing = Abort(Reason.BAD_REQUEST, words, 505)
+            self.server.handler.reject(RefusedPreface(self, UNREADABLE), missing)
+        if not frames.is_installed() or self.half_closed or self.transport.is_closing():
+            return False
+        assert self._task is not None
+        self._task.remove_done_callback(self._close)
+        self._task = None
+        self.set_reading(True)
+        self._forget()
+        from retry_proxy.downstream.http2 import Http2Connection  # only now is ngh2 imported
+
+        successor = Http2Connection(self.server)
+        successor.connection_made(self.transport)
+        successor.data_received(data)
+        return True
+
+    async def _linger(self) -> None:
+        """Discard input until the client hangs up, which cancels this."""
+        self._discard_input()
+        self.heads.unparsed, self.tunnel, self._request = b"", None, None
+        self.set_reading(True)
+        if not (self.transport.is_closing() or self.half_closed):
+            with suppress(OSError):
+                self.transport.write_eof()
+            await asyncio.sleep(LINGER)
+            self.transport.abort()
+
+    def _close(self, _: object) -> None:
+        self._task = self._request = None  # they refer back to us
+        self.transport.close()
+
+    def _forget(self) -> None:
+        self.server.clients.discard(self)
+        self._timer.close()
+        self._discard_input()
+        self.tunnel = None  # it refers back to us, and would keep its bytes in a cycle
 
 
 class Http1Request(DownstreamRequest):
     """A request, and the way back to its client over HTTP/1."""
 
-    def __init__(self, connection: ClientSocket, head: Head) -> None:
+    def __init__(self, connection: Connection, head: Head) -> None:
         self.method, target, self._http10, self.lines, self.passing, noted, self.host, length = head
         self.noted, self.length, self._connection = noted, length or None, connection
         # Python 3.11 is slow to read a class's default, and to add an attribute late.
         self.status, self.body, self.upgrade, self.hop_by_hop = 0, None, b"", NO_NAMES
         self.is_grpc = self.accepts_trailers = self.absolute = False
-        self._idle, self._half_close = inf, "wait"
+        self._idle, self._half_close, self.listener = inf, "wait", connection.server.listener
         self._chunking = False  # whether the response's body is being written in chunks
         self._until_close = False  # whether it ends with the connection
         self.keep_alive = not self._http10

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from retry_proxy.downstream.parser import MOST_FIELDS, refusal
-from retry_proxy.downstream.request import DownstreamRequest, Handler
+from retry_proxy.downstream.server import DownstreamRequest, Server
 from retry_proxy.http import grpc, heads
 from retry_proxy.http.body import HIGH_WATER, WHOLE, End
 from retry_proxy.http.framing import MOST_TRAILERS, NO_BODY, TooLarge
@@ -41,11 +41,10 @@ class Http2Connection(Session):
     secure = False
     certificate: bytes | None = None
 
-    def __init__(self, handler: Handler, forget: Callable[["Http2Connection"], None]) -> None:
-        super().__init__(False, handler.client_limits.header_size)
-        self.handler = handler
+    def __init__(self, server: Server) -> None:
+        super().__init__(False, server.handler.client_limits.header_size)
+        self.server, self.handler = server, server.handler
         self.left_behind = 0
-        self._forget = forget
         self._in_flight = 0
         self._idle_since = self.loop.time()
         self._timer = SocketTimer(self.loop, self._time_out)
@@ -82,12 +81,13 @@ class Http2Connection(Session):
         self.address = address[0].encode() if address else b"unknown"
         if (tls := transport.get_extra_info("ssl_object")) is not None:
             self.secure, self.certificate = True, certificate_digest(tls)
+        self.server.clients.add(self)
         self.follow_limits()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.close()
         self._close_streams()
-        self._forget(self)
+        self.server.clients.discard(self)
 
     def on_request(self, stream: int, head: Sequence[Field], /) -> None:
         # The library takes streams for as long as our GOAWAY waits in its queue. That will tell
@@ -186,7 +186,7 @@ class Http2Request(Stream, DownstreamRequest):
         self.is_grpc = grpc.is_grpc(first.get(b"content-type", b"").decode("latin-1"))
         # Python 3.11 is slow to add an attribute late.
         self.body = self.length = self.grpc_status = self.reset_code = None
-        self.status, self._idle = 0, 0.0
+        self.status, self._idle, self.listener = 0, 0.0, session.server.listener
         try:
             self._read_fields(head, first)
         except Abort as abort:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from retry_proxy.downstream.request import ClientLimits, DownstreamRequest
+from retry_proxy.downstream.server import ClientLimits, DownstreamRequest
 from retry_proxy.http.forwarding import HOP_LIMITED, hops_left
 from retry_proxy.http.messages import Request, Response
 from retry_proxy.http.outcome import Abort, Reason

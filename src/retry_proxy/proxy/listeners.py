@@ -3,36 +3,15 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 
 from retry_proxy.config.settings import explained
-from retry_proxy.downstream.request import ClientLimits, DownstreamRequest
+from retry_proxy.downstream.http1 import Connection
 from retry_proxy.downstream.server import QUIET_FOR, Client, Server
-from retry_proxy.http.outcome import Abort
 from retry_proxy.net.dialer import Dialer
 from retry_proxy.net.listener import Address, Listener
 from retry_proxy.proxy.client_tls import ClientTls
 from retry_proxy.proxy.handler import Handler
-
-
-@dataclass(frozen=True, slots=True)
-class _OwnHandler:
-    """Marks each request with the listener that it came to, which decides its routes."""
-
-    handler: Handler
-    address: Address
-
-    @property
-    def client_limits(self) -> ClientLimits:
-        return self.handler.client_limits
-
-    async def handle(self, request: DownstreamRequest) -> None:
-        request.listener = self.address
-        await self.handler.handle(request)
-
-    def reject(self, request: DownstreamRequest, abort: Abort) -> None:
-        self.handler.reject(request, abort)
 
 
 class Listeners:
@@ -103,10 +82,9 @@ class Listeners:
             listener.close()
 
     def _listen(self, address: Address) -> None:
-        is_main = address is self._main
-        server = Server(self._handler if is_main else _OwnHandler(self._handler, address))
-        server.closing = self.closing
-        protocol = partial(self._tls, server) if self._tls else server
+        server = Server(self._handler, None if address is self._main else address)
+        server.closing, plain = self.closing, partial(Connection, server)
+        protocol = partial(self._tls, plain) if self._tls else plain
         listener = Listener(address, protocol, self._dialer.idle, self._refusal)
         self._open[address] = listener, server
         self._servers.append(server)

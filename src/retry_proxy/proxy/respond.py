@@ -3,7 +3,7 @@
 import asyncio
 from functools import cache
 
-from retry_proxy.downstream.request import DownstreamRequest
+from retry_proxy.downstream.server import DownstreamRequest
 from retry_proxy.http import grpc, heads
 from retry_proxy.http.body import WHOLE, Body
 from retry_proxy.http.links import rewrite_cookies

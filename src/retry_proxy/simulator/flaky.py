@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import socket
+from functools import partial
 from math import inf
 
-from retry_proxy.downstream.request import ClientLimits, DownstreamRequest
-from retry_proxy.downstream.server import Server
+from retry_proxy.downstream.http1 import Connection
+from retry_proxy.downstream.server import ClientLimits, DownstreamRequest, Server
 from retry_proxy.http import grpc, paths
 from retry_proxy.http.body import WHOLE, Body
 from retry_proxy.http.http2 import frames
@@ -98,7 +99,8 @@ class FlakyUpstream:
     async def _listen(self, host: str, port: int) -> int:
         self._reserved.close()
         self._server.closing = False
-        self._listener = await self._loop.create_server(self._server, host, port, backlog=BACKLOG)
+        accept = partial(Connection, self._server)
+        self._listener = await self._loop.create_server(accept, host, port, backlog=BACKLOG)
         return int(self._listener.sockets[0].getsockname()[1])
 
     def _stop_listening(self) -> None:

@@ -14,8 +14,8 @@ from unittest.mock import Mock
 
 import h11
 
-from retry_proxy.downstream.request import ClientLimits
-from retry_proxy.downstream.server import Server
+from retry_proxy.downstream.http1 import Connection as Downstream
+from retry_proxy.downstream.server import ClientLimits, Server
 from retry_proxy.http.forwarding import Forwarding
 from retry_proxy.http.heads import encode
 from retry_proxy.http.replay import Quotas, ReplayBody
@@ -110,7 +110,7 @@ def check(data):
 
 async def _serve(data, cuts):
     handler = Handler()
-    connection = Server(handler)()
+    connection = Downstream(Server(handler))
     connection.connection_made(Wire())
     task = connection._task
     for start, end in itertools.pairwise(sorted({0, *cuts, len(data)})):

@@ -15,6 +15,7 @@ from hyperframe import frame as frames
 
 from retry_proxy.downstream.http1 import Http1Request
 from retry_proxy.downstream.http2 import Http2Connection as Downstream
+from retry_proxy.downstream.server import Server
 from retry_proxy.http.messages import Response
 from retry_proxy.http.transport import PoolSettings, Timeouts, UpstreamRequest
 from retry_proxy.upstream.http2 import Http2Connection as Upstream
@@ -68,7 +69,7 @@ def _frames(fields, body, trailers):
 
 async def _as_request(sent, fields, body):
     handler = Handler()
-    connection = Downstream(handler, lambda _: None)
+    connection = Downstream(Server(handler))
     connection.connection_made(Wire())
     connection.data_received(PREFACE + sent)
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
