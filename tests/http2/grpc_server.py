@@ -29,7 +29,9 @@ def channel(port, credentials=None):
 
 
 class Server:
-    def __init__(self, port=0, note=lambda message: None, credentials=None, health=None):
+    def __init__(
+        self, port=0, note=lambda message: None, credentials=None, health=None, host="127.0.0.1"
+    ):
         self.began, self.cancelled = threading.Semaphore(0), threading.Semaphore(0)
         self._note = note
         unary, stream = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
@@ -51,12 +53,12 @@ class Server:
             handler = grpc.method_handlers_generic_handler("grpc.health.v1.Health", checks)
             self.server.add_generic_rpc_handlers([handler])
         reflection.enable_server_reflection([reflection.SERVICE_NAME], self.server)
-        address = f"127.0.0.1:{port}"
+        address = f"{host}:{port}"
         if credentials is None:
             self.port = self.server.add_insecure_port(address)
         else:
             self.port = self.server.add_secure_port(address, credentials)
-        self.url = f"{'https' if credentials else 'http'}://127.0.0.1:{self.port}"
+        self.url = f"{'https' if credentials else 'http'}://{host}:{self.port}"
         self.server.start()
 
     def __enter__(self):

@@ -53,8 +53,9 @@ class Admission:
     def admit_now(self, permit: Permit) -> bool:
         """Fill the permit, if that takes no waiting."""
         if (only := self._only) is not None and not only.health.sick:
-            replica = only.health.sole or only.health.pick(permit.state.sent_to)
-            if replica is only.health.sole or self.clock.now() < replica.latency.hung_at:
+            health = only.health
+            replica = health.healthy[0] if health.is_alone else health.pick(permit.state.sent_to)
+            if health.is_alone or self.clock.now() < replica.latency.hung_at:
                 permit.grant(only, replica)
                 return True
         now, throttle = self.clock.now(), self.throttle

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from math import inf
 
-from retry_proxy.http.outcome import Abort, Failure, Fault, Outcome
+from retry_proxy.http.outcome import Abort, Fault, Outcome
 from retry_proxy.http.transport import Transport
 from retry_proxy.net.names import FRESH_FOR, Name
 from retry_proxy.net.tasks import spawn
@@ -15,14 +15,7 @@ from retry_proxy.net.timer import Clock, Timer
 from retry_proxy.protection.breaker import Breaker, BreakerSettings, State
 from retry_proxy.protection.budget import Crash
 from retry_proxy.protection.events import Events
-from retry_proxy.protection.latency import (
-    HUNG_AFTER,
-    HUNG_REQUESTS,
-    TOLERANCE,
-    Latency,
-    two_of,
-    untried,
-)
+from retry_proxy.protection.latency import HUNG, Latency, two_of, untried
 from retry_proxy.protection.slow_start import SlowStart
 from retry_proxy.protection.window import Latest
 
@@ -30,7 +23,6 @@ BY_NAME = ""  # the address of a replica that is whatever the URL's host leads t
 FAILED_PROBES = 2  # in a row, of those by `probe_every`
 FEW = 4  # the most replicas that one request looks through
 FORCED_OPEN = "an operator has forced the breaker open"
-_HUNG = Failure(Fault.TIMEOUT, f"{HUNG_REQUESTS} requests had no response in {HUNG_AFTER:g} s")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +54,6 @@ class Health:
         self.healthy: list[Replica] = []
         self.sick: deque[Replica] = deque()
         self.states: Counter[State] = Counter()
-        self.sole: Replica | None = None  # if there is one replica, and it is healthy
         self.is_alone = True  # whether the upstream has no other replica, at any URL
         self.state, self.since = State.CLOSED, clock.now()  # the best of the replicas' states
         self.forced: State | None = None  # by an operator. The breakers go on judging, unheard.
@@ -70,6 +61,7 @@ class Health:
         self.slow: Latest[int, None] = Latest(256)  # operations whose latest response took long
         self.watchers: dict[Callable[[], None], None] = {}  # of queues that wait for this URL
         self.sample_at = -inf  # when the class of a good response is next worth noting
+        self.probes: set[asyncio.Task[None]] = set()
         self.retired = False
         self._name: Name | None = None  # which is followed from the first request on
 
@@ -82,6 +74,7 @@ class Health:
         self._follow(settings.name if self._name or settings.probe_every else None)
 
     def follow_name(self) -> Name | None:
+        """A request has come, so from now on the replicas are the name's addresses."""
         if self._name is not self.settings.name and not self.retired:
             self._follow(self.settings.name)
         return self._name
@@ -96,8 +89,8 @@ class Health:
         self.retired = True
         if self._name is not None:
             self._name.watchers.pop(self._update, None)
-        for replica in () if self.watchers else self.replicas.values():
-            replica.cancel_probes()
+        for probe in () if self.watchers else self.probes:
+            probe.cancel()
 
     def watch(self, on_change: Callable[[], None]) -> None:
         self.watchers[on_change] = None
@@ -114,9 +107,9 @@ class Health:
         if len(choices) == 1:
             return choices[0]
         if tried:
-            start = int(draw() * len(choices))
+            start, old = int(draw() * len(choices)), set(tried)
             around = (choices[start - index] for index in range(len(choices)))
-            new = (each for each in around if each not in tried)
+            new = (each for each in around if each not in old)
             choices = list(islice(new, 2)) or untried(choices, tried)
         return quicker(*two_of(choices, draw))
 
@@ -136,7 +129,6 @@ class Health:
         self.healthy = [each for each in replicas if each.healthy]
         self.sick = deque(each for each in replicas if not each.healthy)
         self.states = Counter(each.state for each in replicas)
-        self.sole = self.healthy[0] if self.healthy and len(replicas) == 1 else None
         self.is_alone = len(replicas) == 1 and not self.settings.has_siblings
         if (state := next(each for each in State if self.states[each])) is not self.state:
             self.state, self.since = state, self.clock.now()
@@ -161,8 +153,7 @@ class Health:
             each: before.get(each) or Replica(self, each) for each in addresses or [BY_NAME]
         }
         for gone in before.keys() - self.replicas.keys():
-            before[gone].healthy = False
-            before[gone].cancel_probes()
+            before[gone].healthy, before[gone].is_gone = False, True
             settings.drain(gone)
         for replica in self.replicas.values():
             replica.configure(settings)
@@ -176,7 +167,7 @@ class Replica:
     transport: Transport  # set by `configure`
 
     def __init__(self, health: Health, address: str) -> None:
-        self.address = address
+        self.address, self.is_gone = address, False
         self.state, self.since = State.CLOSED, health.clock.now()
         self.healthy = True  # whether the breaker is closed, or off
         self.breaker: Breaker | None = None
@@ -188,7 +179,6 @@ class Replica:
         self.probes_out = 0  # clients' requests sent as probes, and not yet answered
         self._health, self._clock = health, health.clock
         self._timer = Timer(health.clock.loop, self._probe_if_due)
-        self._probes: set[asyncio.Task[None]] = set()
         self._probed, self._failed_probes = -inf, 0  # by `probe_every`
 
     def configure(self, settings: HealthSettings) -> None:
@@ -214,7 +204,7 @@ class Replica:
     def take_out(self) -> bool:
         """Because it hangs. Returns whether there is a breaker to do that."""
         if self.breaker is not None and not self._health.forced:
-            self.note_fault(_HUNG)
+            self.error, self.timed_out = HUNG, True
             self.breaker.hung(self._clock.now())
             self.sync()
         return not self.healthy
@@ -236,14 +226,10 @@ class Replica:
     def schedule_probe(self) -> None:
         self._timer.set(self._next_probe())
 
-    def cancel_probes(self) -> None:
-        for probe in self._probes:
-            probe.cancel()
-
     def _has_changed(self) -> bool:
         health = self._health
         state = health.forced or (State.CLOSED if self.breaker is None else self.breaker.state)
-        if state is self.state or health.replicas.get(self.address) is not self:
+        if state is self.state or self.is_gone:
             return False
         self.state, self.healthy, self.since = state, state is State.CLOSED, self._clock.now()
         self.slow_start.restart(self.since, self.timed_out)
@@ -255,13 +241,8 @@ class Replica:
 
     def _next_probe(self) -> float:
         health = self._health
-        is_gone = health.replicas.get(self.address) is not self
-        if (
-            self.breaker is None
-            or health.forced
-            or is_gone
-            or (health.retired and not health.watchers)
-        ):
+        is_unwanted = self.is_gone or (health.retired and not health.watchers)
+        if self.breaker is None or health.forced or is_unwanted:
             return inf
         if not self.healthy and not self.wanting_probe():
             return self.breaker.probe_due
@@ -272,7 +253,7 @@ class Replica:
         if self.breaker is not None and self._next_probe() != inf:
             self._probed = self._clock.now()
             self.breaker.probing(self._probed, len(self._health.sick))
-            spawn(self._probes, self._run_probe(self.breaker))
+            spawn(self._health.probes, self._run_probe(self.breaker))
             self.schedule_probe()
 
     async def _run_probe(self, breaker: Breaker) -> None:
@@ -303,8 +284,5 @@ class Replica:
 
 
 def quicker(first: Replica, second: Replica) -> Replica:
-    if second.latency.cost(second.in_flight) * TOLERANCE < first.latency.cost(first.in_flight):
-        first.latency.passed_over()
-        return second
-    second.latency.passed_over()
-    return first
+    wins = first.latency.beats(first.in_flight, second.latency, second.in_flight)
+    return first if wins else second

@@ -14,6 +14,7 @@ SMOOTHING = 0.9
 DISCOUNT = 0.99
 
 HUNG_REQUESTS, HUNG_AFTER = 5, 5.0
+HUNG = f"{HUNG_REQUESTS} requests had no response in {HUNG_AFTER:g} s"
 
 T = TypeVar("T")
 
@@ -37,17 +38,19 @@ class Latency:
 
     def __init__(self) -> None:
         self.hung_at = inf  # unless it answers before
-        self._estimate = 0.0
-        self._latest = inf
+        self._estimate = self._latest = 0.0
         self.failures = 0  # in a row, so that a fast one does not look like speed
         self._unanswered = 0  # requests since the latest answer
         self._discount = self._weight = 1.0
 
-    def cost(self, in_flight: int) -> float:
-        return (self._estimate + NOISE) * (1 + in_flight) * (1 + self.failures) * self._discount
+    def beats(self, own_load: int, other: "Latency", other_load: int) -> bool:
+        """The loads are the attempts in flight."""
+        wins = self._cost(own_load) <= other._cost(other_load) * TOLERANCE
+        (other if wins else self)._discount *= DISCOUNT
+        return wins
 
-    def passed_over(self) -> None:
-        self._discount *= DISCOUNT
+    def _cost(self, load: int) -> float:
+        return (self._estimate + NOISE) * (1 + load) * (1 + self.failures) * self._discount
 
     def sending(self, now: float, may_be_slow: bool) -> None:
         self._weight, self._discount = SMOOTHING * self._discount, 1.0

@@ -40,7 +40,7 @@ class Permit:
     probe = False  # whether its outcome is to tell the breaker if the URL has recovered
     in_slow_start = False  # whether it counts toward the window of the URL's slow start
     out_of_time = False  # whether its request ran out of time, or its client left, while it ran
-    lost_in_crash = False
+    lost_in_crash = False  # whether it was lost with all that its replica had in flight
     # With `pause.scope: url`: the URL whose turn comes first, and those that are paused.
     preferred: Endpoint | None = None
     paused: Sequence[Endpoint] = ()
@@ -102,11 +102,9 @@ class Permit:
         while True:
             replica, began, outcome = self.replica, state.clock.now(), None
             state.sent_to += (replica,)
-            is_upload = (
-                body is not None and not body.source.end and (body.length or inf) > LONG_UPLOAD
-            )
+            is_upload = body and not body.source.end and (body.length or inf) > LONG_UPLOAD
             is_slow = bool(health.slow) and state.request_class.operation in health.slow
-            replica.latency.sending(began, is_upload or is_slow)
+            replica.latency.sending(began, bool(is_upload or is_slow))
             try:
                 outcome = await replica.transport.send(request)
             finally:
@@ -117,11 +115,11 @@ class Permit:
                 health.slow.put(state.request_class.operation, None)
             elif outcome.status and is_slow:
                 health.slow.pop(state.request_class.operation, None)
-            is_late = now >= min(request.deadline, state.effective_deadline())
-            if outcome.fault is not Fault.CONNECT or outcome.synthetic or is_late:
+            if outcome.fault is not Fault.CONNECT or outcome.synthetic or not health.healthy:
                 return outcome
-            other = health.pick(state.sent_to) if health.healthy else replica
-            if other in state.sent_to or not (body is None or body.is_replayable()):
+            other = health.pick(state.sent_to)
+            is_late = now >= min(request.deadline, state.effective_deadline())
+            if is_late or other in state.sent_to or (body and not body.is_replayable()):
                 return outcome
             self.report_fault(outcome, now, took)
             replica.latency.judge(False, took)
