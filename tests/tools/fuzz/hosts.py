@@ -6,6 +6,7 @@ from retry_proxy.http.matching import Match
 from tests.tools.fuzz.links import field_value
 
 SEEDS = [b"app.test", b"A.app.test.:80", b"evil.test/.app.test", b"app.test:1@evil.test", b"[::1]"]
+SEEDS += [b"evil.test:1.app.test"]
 WORDS = [b".app.test", b"app.test", b"evil.test", b":80", b"@", b"\\", b"[", b"]", b"%2f"]
 
 _MATCH = Match(hosts=("app.test", "*.app.test"))

@@ -35,6 +35,7 @@ NAMES = (
     "freshness",
     "signatures",
     "hosts",
+    "patterns",
     "health",
 )
 

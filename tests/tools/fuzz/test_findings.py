@@ -3,6 +3,7 @@
 import pytest
 
 from retry_proxy.config import units
+from retry_proxy.http.matching import Match
 from retry_proxy.net.url import parse_url
 from retry_proxy.retry.resume import resumable
 from tests.support.process import one_route
@@ -26,6 +27,12 @@ def test_the_body_of_an_interim_response_is_never_relayed(upstream, proxy):
 def test_a_path_is_not_rewritten_to_what_a_browser_takes_for_another_host(url):
     stripping = next(each for each in links.REWRITERS if each.upstream.base and not each.prefix)
     assert stripping.url(url) == url
+
+
+def test_a_host_that_a_server_would_cut_at_its_colon_matches_no_wildcard():
+    match = Match(hosts=("*.app.test",))
+    assert match.has_host("a.app.test:1")
+    assert not match.has_host("evil.test:1.app.test")
 
 
 @pytest.mark.parametrize("span", ["9-4/5", "9-8/9"])

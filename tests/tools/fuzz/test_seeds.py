@@ -52,6 +52,7 @@ def test_a_target_holds_on_its_seeds(name):
         ("destinations", links.Rewriter, "upstream_url", lambda _, url: b"//other.test" + url),
         ("callers", identity, "digest", b"".join),
         ("health", grpc, "_SERVING", b"\0\0\0\0\2\x08\2"),
+        ("patterns", matching.Pattern, "segment_starts", lambda _: ["items"]),
         ("streams", content, "LONGEST_PREAMBLE", 1),
         ("tunnels", http_proxy, "_refusal", lambda _: Mock(written=True)),
         ("egress", upstreams, "proxy_bypass_environment", lambda *_: False),
