@@ -10,7 +10,7 @@ from httptools import HttpParserUpgrade, HttpRequestParser, HttpResponseParser
 
 from retry_proxy.downstream import parser as requests
 from retry_proxy.http import framing, heads
-from retry_proxy.http.http2 import frames as http2
+from retry_proxy.http.http2 import session
 from retry_proxy.http.messages import NEVER_FORWARDED
 from retry_proxy.upstream import parser as responses
 
@@ -71,7 +71,9 @@ def _agreed(parser, start, lines):
     others = heads.without(fields, NAMES)
     assert heads.to_fields(heads.remove(lines, NAMES)) == others
     bare = [(name, value.rstrip(b" \t")) for name, value in fields]
-    assert http2.outgoing(lines) == heads.without(bare, {b"te", b"keep-alive", b"proxy-connection"})
+    assert session._to_fields(lines) == heads.without(
+        bare, {b"te", b"keep-alive", b"proxy-connection"}
+    )
     lowered = [(name.lower(), value) for name, value in fields]
     passing, noted = heads.splitter(NAMES, *KEPT)(lines)
     assert passing == heads.remove(lines, NAMES)

@@ -9,9 +9,11 @@ from types import SimpleNamespace
 
 from retry_proxy.http import heads
 from retry_proxy.http.forwarding import hops_left
+from retry_proxy.http.messages import Request
 from retry_proxy.retry import retry_after
 from retry_proxy.retry.classifier import Classifier
 from tests.support import compiled
+from tests.tools.fuzz.links import field_value
 
 NAMES = ("retry-after", "retry-after-ms", "x-reset", "x-retry-attempt", "amz-sdk-request")
 NAMES += ("ratelimit", "date", "age", "x-request-timeout-ms", "max-forwards")
@@ -48,9 +50,10 @@ def check(data):
         if moment is not None and 0 <= moment < YEAR_9999:
             assert heads.http_date(formatdate(moment, usegmt=True)) == moment
 
-    request = SimpleNamespace(header=headers.get, method="TRACE")
+    fields = [(name.encode(), field_value(heads.encode(text))) for name, text in headers.items()]
+    request = Request("TRACE", "/", fields)
     assert _CLASSIFIER.client_timeout(request) > 0
-    assert (hops := hops_left(request)) is None or hops == int(headers["max-forwards"]) >= 0
+    assert (hops := hops_left(request)) is None or hops == int(request.header("max-forwards")) >= 0
 
     for name in ("ratelimit", "date", "age"):  # each of these has a say in the wait
         headers.pop(name, None)
