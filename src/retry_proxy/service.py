@@ -187,7 +187,7 @@ class Service:
         try:
             table, self._warnings, digest = await asyncio.to_thread(self._load)
             found = effective.changes(self._table.config, table.config)
-            changes = await asyncio.to_thread(list, islice(found, LINES_A_SECOND + 1))
+            changes = await asyncio.to_thread(list, islice(found, LINES_A_SECOND))
             with self._listeners.changing_to(table.listeners):
                 router = self._route(table, self._handler.router)
         except Exception as error:
@@ -201,13 +201,10 @@ class Service:
         self._switch_to(router)
         self.metrics.reloaded(True)
         self.metrics.config_hash = digest
-        for route, (key, old, new) in changes[:LINES_A_SECOND]:
+        for route, (key, old, new) in changes:
             self._log.event("info", "setting_changed", route=route, key=key, old=old, new=new)
-        fields = {
-            "routes": len(table.routes),
-            "more_changes": bool(changes[LINES_A_SECOND:]) or None,
-        }
-        self._log.event("info", "config_reloaded", result="success", hash=digest, **fields)
+        fields = {"routes": len(table.routes), "hash": digest}
+        self._log.event("info", "config_reloaded", result="success", **fields)
         self._warn()
 
     def _apply_overrides(self) -> None:

@@ -70,9 +70,6 @@ def test_a_bad_condition_is_an_error_with_its_line_that_does_not_quote_it(file, 
     [
         (retry("""safe_when: {json: "method!='send'"}"""), "a write may run twice"),
         (retry("""safe_when: {json: "![?method=='send']"}"""), "a write may run twice"),
-        (retry("idempotency_header: Request-Id"), "idempotency_key is off"),
-        (retry("peek: 1KiB"), "nothing reads a body"),
-        (retry("preamble: ping"), "no rule reads a stream's events"),
     ],
     ids=lambda value: value[-40:],
 )
@@ -105,9 +102,6 @@ def test_a_condition_behind_a_wider_one_is_an_error(file):
         ROUTE.format("match: {headers: {Op: {regex: Get}}}\n    policy: {retry: {methods: POST}}"),
         retry("methods: [LIST, MKWORKSPACE, ORDERPATCH]"),
         retry("rules: {when: {statuses: 502, body: refused}, safe_to_repeat: true}"),
-        "policies: {default: {retry: {peek: 1KiB}}}\nroutes:\n"
-        "- {name: a, upstream: http://a, match: {query: {a: b}}, policy: {pause: {json: m}}}\n"
-        "- {name: b, upstream: http://a}",
     ],
     ids=lambda value: value[-40:],
 )
@@ -157,7 +151,7 @@ def test_routes_that_are_told_apart_are_not_compared_in_pairs(key, monkeypatch):
     [
         (rule("body: a"), []),
         (rule("json: a"), ["jmespath"]),
-        (retry("safe_when: {graphql: query}"), ["graphql"]),
+        (retry("safe_when: {graphql: query}"), []),
         (rule("headers: {A: {regex: b}}"), ["regex"]),
     ],
     ids=["body", "json", "graphql", "regex"],

@@ -69,7 +69,6 @@ def rules(*listed):
             "after unavailable the work",
         ),
         (rules("{when: {grpc_statuses: 8}, backoff: {delays: 2m}}"), "backoff", "only 1 of 4"),
-        ("policy: {retry: {grpc_statuses: [aborted]}}", "grpc_statuses", "a gRPC call is a POST"),
         ("inject: [{share: 1%, status: 503}]", "inject", "made-up faults"),
         ("policy: {extends: none, hedge: on}", "policy.hedge", "raise max_attempts"),
     ],

@@ -135,24 +135,9 @@ def test_a_fallback_is_shown_taking_over_and_counted_failing_too(explain):
 
 def test_the_verdict_names_the_rule_that_lets_an_unsafe_request_go_again(printed):
     file = file_with("extends", "llm")
-    exception = "but yes after 429, 503, if it is a refusal: retry.rules[0] has safe_to_repeat"
+    exception = "but yes after what retry.rules[0] matches"
     assert exception in printed(file, "POST", "/")
     assert "but yes" not in printed(file, "GET", "/")
-
-
-@pytest.mark.parametrize(
-    ("keys", "header", "cause"),
-    [
-        ("policy: default", "A: b", "retry.idempotency_key is off"),
-        ("request_headers: {remove: Idempotency-Key}", "A: b", "request_headers removes"),
-        ("match: {}", "Connection: idempotency-key", "the request's Connection header"),
-    ],
-)
-def test_the_verdict_names_what_keeps_a_key_from_counting(printed, keys, header, cause):
-    honor = "" if "policy" in keys else ", policy: {retry: {idempotency_key: honor}}"
-    file = f"routes: [{{name: a, upstream: http://a, {keys}{honor}}}]"
-    assert f"ignored: {cause}" in printed(file, "POST", "/", "-HIdempotency-Key: 1", "-H", header)
-    assert "ignored" not in printed(file, "POST", "/", "-H", header)
 
 
 def test_a_wait_is_named_for_the_longer_of_retry_after_and_the_backoff(explain, printed):

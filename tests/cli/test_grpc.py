@@ -44,13 +44,12 @@ def test_explain_follows_a_call_through_each_kind_of_status(run, flags):
     assert read["unknown, deadline_exceeded, internal, data_loss"] == (1, "not_transient")
     assert write["unavailable"] == (1, "not_idempotent")
     text = run("explain", RECIPE, "POST", READ, *flags)
-    assert "retried, if it is repeatable: unavailable never retried: unknown," in text
     assert "attempt 1, then pushback 1" in text
 
 
 def test_explain_says_nothing_of_grpc_for_any_other_request(run):
     report = run("explain", RECIPE, "POST", READ, "--json")
-    assert (report["grpc"], report["grpc_statuses"]) == (False, None)
+    assert report["grpc"] is False
     assert "unavailable" not in [each["fault"] for each in report["faults"]]
 
 
@@ -68,9 +67,12 @@ def test_explain_cuts_a_timeline_at_the_calls_deadline(run):
         ("--grpc-status resource_exhausted", "fails when.headers"),
         (
             f"--grpc-status 8 --response-header {PUSHBACK}:1500",
-            "meets when.grpc_statuses, when.headers counts as a transient fault asks to wait 1.5s",
+            "the sample response 0s attempt 1, then pushback 1.",
         ),
-        (f"--grpc-status 14 --response-header {PUSHBACK}:-1", "forbids a retry"),
+        (
+            f"--grpc-status 14 --response-header {PUSHBACK}:-1",
+            "the sample response 0s attempt 1 0s stops",
+        ),
         ("--grpc --response-header grpc-status:0", "Sample response, ok matches no rule"),
         ("--grpc --response 503", "is in retry.statuses counts as a transient fault"),
     ],
@@ -84,8 +86,7 @@ def test_explain_names_the_statuses_after_which_a_write_is_repeated(run, tmp_pat
     route = {"name": "a", "upstream": "http://a", "match": {"prefix": "/shop.Orders"}}
     file = tmp_path / "a.yaml"
     file.write_text(json.dumps({"routes": [route | {"policy": {"retry": {"rules": [rule]}}}]}))
-    assert "but yes after aborted" in run("explain", str(file), "POST", WRITE, "--grpc")
-    assert "but yes" not in run("explain", str(file), "POST", WRITE)
+    assert "but yes after what retry.rules[0]" in run("explain", str(file), "POST", WRITE, "--grpc")
     assert "gets unimplemented" in run("explain", str(file), "POST", "/a.B/C", "--grpc")
 
 

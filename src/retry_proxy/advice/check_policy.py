@@ -18,19 +18,9 @@ MANY_ATTEMPTS = 6
 
 Risk = tuple[list[KeyPath], str]  # the keys of the policy that share the blame
 
-_IDLE = {
-    "idempotency_header": "idempotency_key is off, so no key counts; set it to honor or generate",
-    "grpc_statuses": "a gRPC call is a POST, so none is retried after these; set methods: [POST] "
-    "on a route for the calls that only read",
-    "preamble": "no rule reads a stream's events, so none is held; add one with when.json, or "
-    "remove this",
-    "peek": "nothing reads a body; add a rule that does, or remove this",
-}
-
 
 def in_policies(config: Config, routes: Sequence[RouteConfig]) -> Iterator[Finding]:
-    usual, seen = inherit.presets()[inherit.DEFAULT].retry, set()
-    used: dict[KeyPath, bool] = {}  # of a key that is set: whether any route that has it needs it
+    seen = set()
     for route, stack, merged in zip(routes, config.layers, config.policies, strict=True):
         policy, risks = route.policy, list(_methods(route))
         # When a Retry-After rests only its own URL, each of the others is tried with no wait.
@@ -38,22 +28,7 @@ def in_policies(config: Config, routes: Sequence[RouteConfig]) -> Iterator[Findi
         if (id(policy), others) not in seen:
             seen.add((id(policy), others))
             risks += [*_settings(policy), *_attempts(policy, merged.retry, others)]
-            for key, is_needed in _needs(policy, bool(route.dedupe)).items():
-                if getattr(merged.retry, key) not in ((), getattr(usual, key)):
-                    path = _blame(stack, [("retry", key)])
-                    used[path] = used.get(path) or is_needed
         yield from ((_blame(stack, keys), message) for keys, message in risks)
-    yield from ((path, _IDLE[str(path[-1])]) for path, is_used in used.items() if not is_used)
-
-
-def _needs(policy: Policy, dedupes: bool) -> dict[str, bool]:
-    has_keys = policy.idempotency_key != "off"
-    return {
-        "idempotency_header": has_keys or dedupes,
-        "grpc_statuses": has_keys or "POST" in policy.methods,
-        "preamble": policy.rules.any_reads_body,
-        "peek": policy.rules.any_reads_body or policy.reads_requests or dedupes,
-    }
 
 
 def _blame(stack: list[inherit.Layer], keys: list[KeyPath]) -> KeyPath:

@@ -31,14 +31,7 @@ HIDDEN = "***"  # shown in place of what may be a secret
 UNMATCHED = "_unmatched"
 LARGEST_PEEK = 1024 * 1024
 
-USUAL_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-# Any token is a method. These are the ones that an editor offers.
-METHODS = (
-    *(*USUAL_METHODS, "TRACE", "QUERY", "SEARCH"),
-    *("PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "PURGE"),
-    *("BIND", "REBIND", "UNBIND", "ACL", "MKACTIVITY", "CHECKOUT", "MERGE", "MKCALENDAR"),
-    *("M-SEARCH", "NOTIFY", "SUBSCRIBE", "UNSUBSCRIBE", "LINK", "UNLINK", "SOURCE"),
-)
+METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")  # that an editor offers
 
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -59,8 +52,8 @@ def parse_method(value: str) -> str:
     if method == "CONNECT":
         raise ValueError("the proxy refuses CONNECT; leave it out")
     if method not in METHODS:
-        reordered = (each for each in USUAL_METHODS if sorted(each) == sorted(method))
-        if meant := next(reordered, None) or closest(method, USUAL_METHODS, 0.8):
+        reordered = (each for each in METHODS if sorted(each) == sorted(method))
+        if meant := next(reordered, None) or closest(method, METHODS, 0.8):
             raise ValueError(f"this is not a known method; did you mean {meant}?")
     return method
 

@@ -138,9 +138,8 @@ class _Compiler:
                 self._refuse(("upstreams", name, "throttle", "shared"), message)
         for index, route in enumerate(routes):
             if route.policy.pause and route.policy.pause.shared:
-                for layer in self._config.layers[index]:
-                    if layer.path and layer.section.pause and layer.section.pause.shared:
-                        self._refuse((*layer.path, "pause", "shared"), message)
+                path = inherit.place(self._config.layers[index], ("pause", "shared"))
+                self._refuse(path or (), message)
         return None
 
     def _add_listener(self, address: Address, path: KeyPath) -> None:
@@ -190,8 +189,7 @@ class _Compiler:
             from retry_proxy.features.dedupe.layer import objection_to
 
             if words := objection_to(policy):
-                layer = inherit.origin(layers, ("dedupe",))
-                self._refuse((*((layer and layer.path) or ()), "dedupe"), words)
+                self._refuse(inherit.place(layers, ("dedupe",)) or (), words)
         self._policies[key] = policy, merged.dedupe
         return policy, merged.dedupe
 

@@ -40,17 +40,6 @@ async def test_with_scope_url_the_others_rest_only_that_url(server):
     assert (await second.request()).hosts == "a"
 
 
-@virtually
-async def test_a_reload_that_shares_a_pause_obeys_those_in_force(server):
-    first, second = await Fleet(server, refusing_once(600), SHARED).grow(2)
-    second.configure({"pause": "on"})
-    await first.request(headers=ALICE)
-    await asyncio.sleep(0.1)
-    assert (await second.request(headers=ALICE)).reason is None
-    second.configure(SHARED)
-    assert (await second.request(headers=ALICE)).reason == "retry_after"
-
-
 @pytest.mark.parametrize("everywhere", [False, True])
 @virtually
 async def test_a_lifted_pause_stays_lifted(server, everywhere):

@@ -10,11 +10,12 @@ from aiohttp import web
 from retry_proxy.config import units
 from retry_proxy.config.problems import suggest
 from retry_proxy.features.control.controls import CONTROLS
-from retry_proxy.features.control.overrides import LONGEST, Command, Control
+from retry_proxy.features.control.overrides import LONGEST, Control
 from retry_proxy.http.heads import encode
 from retry_proxy.store.client import StoreError
 
 USUAL_LENGTH = "15m"
+LIFT_LASTS = 10.0  # a proxy that hears of it later has pauses that began after it
 LARGEST_BODY = 4096
 
 _EXAMPLE = '{"retries": "off", "for": "10m"}'
@@ -32,7 +33,7 @@ class Refusal(web.HTTPException):
 
 
 class ControlCalls:
-    """Checks a call to the admin listener, and turns it into a `Command`."""
+    """Checks a call to the admin listener, and turns it into a command."""
 
     def __init__(self, control: Control, token: Token) -> None:
         self._control = control
@@ -50,11 +51,12 @@ class ControlCalls:
         self._authorize(request)
         to_fleet, route = self._is_for_fleet(request), self._route(request)
         if request.method == "PUT":
-            values, lasts = _override(await _body(request))
-            command = Command("override", route, values)
+            action, (values, lasts) = "override", _override(await _body(request))
+        elif request.path.startswith("/pauses"):
+            action, values, lasts = "lift", {}, LIFT_LASTS
         else:
-            is_lift = request.path.startswith("/pauses")
-            command, lasts = Command("lift" if is_lift else "end", route), 0.0
+            action, values, lasts = "end", {}, 0.0
+        command = {"action": action, "route": route, "values": values}
         try:
             await self._control.give(command, lasts, to_fleet)
         except StoreError as error:

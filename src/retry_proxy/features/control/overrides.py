@@ -2,10 +2,10 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from math import inf
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.features.control.controls import CONTROLS, with_overrides
@@ -19,16 +19,6 @@ from retry_proxy.telemetry.metrics import Metrics
 from retry_proxy.telemetry.recorder import Recorder
 
 LONGEST = 7 * 24 * 3600.0  # of an override
-LIFT_LASTS = 10.0  # a proxy that hears of it later has pauses that began after it
-
-
-@dataclass(frozen=True, slots=True)
-class Command:
-    """One call's order. Its fields are what the store holds, so other releases must read them."""
-
-    action: Literal["override", "end", "lift"]
-    route: str | None
-    values: dict[str, str] = field(default_factory=dict)
 
 
 class Fleet(Protocol):
@@ -79,14 +69,16 @@ class Control:
         if fleet is not None:
             Topic(fleet.store, "control").listen(self._hear)
 
-    async def give(self, command: Command, lasts: float, to_fleet: bool) -> None:
-        """Raises StoreError, and has then changed nothing here."""
-        lasts = LIFT_LASTS if command.action == "lift" else lasts
+    async def give(self, command: Notice, lasts: float, to_fleet: bool) -> None:
+        """Raises StoreError, and has then changed nothing here.
+
+        A command has an `action` (override, end or lift), a `route` and `values`. The store holds
+        it in this form, so other releases must be able to read it.
+        """
         if to_fleet and (fleet := self.fleet) is not None:
-            if command.action == "lift":
-                await fleet.lift(command.route)  # or a later proxy would hear of them anew
-            notice = asdict(command) | {"sender": self._sender}
-            await Topic(fleet.store, "control").post(notice, lasts)
+            if command["action"] == "lift":
+                await fleet.lift(command["route"])  # or a later proxy would hear of them anew
+            await Topic(fleet.store, "control").post(command | {"sender": self._sender}, lasts)
         self._obey(command, self._clock.now() + lasts, "call")
         self._refresh()
 
@@ -116,26 +108,22 @@ class Control:
 
     def _hear(self, notice: Notice, until: float) -> None:
         if notice["sender"] != self._sender:
-            # A later release may have controls and values that this one lacks.
-            given = dict(notice["values"]).items()
-            known = {
-                k: value for k, it in given if k in CONTROLS and (value := CONTROLS[k].read(it))
-            }
-            until = min(until, self._clock.now() + LONGEST)
-            self._obey(Command(notice["action"], notice["route"], known), until, "fleet")
+            self._obey(notice, min(until, self._clock.now() + LONGEST), "fleet")
             self._timer.set(self._clock.now())  # so a run of notices is put in force once
 
-    def _obey(self, command: Command, until: float, source: str) -> None:
-        route, left = command.route, until - self._clock.now()
-        if command.action == "override":  # controls that are not named stay as they are
-            for control, value in command.values.items():
-                self._set.pop((route, control), None)
-                if left > 0:
-                    self._set[route, control] = Override(value, until, next(self._serials))
-                    self._report(route, control, value, source, round(left * 1000))
-        elif command.action == "end":
+    def _obey(self, command: Notice, until: float, source: str) -> None:
+        action, route, left = command["action"], command["route"], until - self._clock.now()
+        if action == "override":  # controls that are not named stay as they are
+            for control, given in dict(command["values"]).items():
+                # A later release may have controls and values that this one lacks.
+                if control in CONTROLS and (value := CONTROLS[control].read(given)):
+                    self._set.pop((route, control), None)
+                    if left > 0:
+                        self._set[route, control] = Override(value, until, next(self._serials))
+                        self._report(route, control, value, source, round(left * 1000))
+        elif action == "end":
             self._end(route, source)
-        elif command.action == "lift" and left > 0:
+        elif action == "lift" and left > 0:
             for name, (_, each) in self.metrics.routes.items():
                 if route in (None, name):
                     each.admission.live.lift_pauses()

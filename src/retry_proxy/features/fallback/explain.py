@@ -1,9 +1,8 @@
-"""What `explain` says of a route's fallbacks, each as a `--json` value and in words."""
+"""What `explain` says of a route's fallback upstream, as a `--json` value and in words."""
 
 from collections.abc import Container
 
 from retry_proxy.config.compiled import RouteConfig
-from retry_proxy.features.fallback.layer import static_response
 from retry_proxy.http.matching import parameters
 from retry_proxy.http.messages import Request
 
@@ -29,27 +28,3 @@ def withheld(
     listed = ", ".join([*headers, *(f"?{name}" for name in names)]) or "nothing"
     words = f"cannot serve: {objection}" if objection else f"withheld from it: {listed}"
     return {"headers": headers, "parameters": names, "objection": objection}, words
-
-
-def last_good(route: RouteConfig, request: Request) -> tuple[bool | None, str]:
-    """Whether a kept response may answer the request."""
-    if route.fallback is None or route.fallback.max_age is None:
-        return None, ""
-    if request.method != "GET" or request.body is not None:
-        return False, "cannot serve: it is only for a GET without a body"
-    return (
-        True,
-        "may serve, if the same request got a 200 within max_age; the timelines assume none",
-    )
-
-
-def static(route: RouteConfig, request: Request, is_safe_by_body: bool) -> tuple[bool | None, str]:
-    """Whether the static response may answer the request."""
-    if route.fallback is None or route.fallback.response is None:
-        return None, ""
-    if static_response(route, request, is_safe_by_body) is not None:
-        return True, ""
-    return False, (
-        f"cannot serve: it would say that this {request.method} had been done. "
-        "If that is meant, name the method in match.methods"
-    )

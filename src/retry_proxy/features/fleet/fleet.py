@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections import OrderedDict
 from collections.abc import Hashable
 from hashlib import blake2b
 from weakref import WeakValueDictionary
@@ -11,7 +10,7 @@ from retry_proxy.net.tasks import is_set_within
 from retry_proxy.net.timer import Clock
 from retry_proxy.protection.pause import PauseQueue, Pauses, PauseSettings
 from retry_proxy.store.store import Store
-from retry_proxy.store.topic import MOST_KEPT, Notice, Topic
+from retry_proxy.store.topic import Notice, Topic
 
 NEWS = 0.05  # a pause that grows by less is not worth a notice
 
@@ -27,8 +26,6 @@ class Fleet:
         self._topic = Topic(store, "pause")
         self._listens = False
         self._followers: WeakValueDictionary[Owner, SharedPauses] = WeakValueDictionary()
-        # For a route that a later reload brings.
-        self._remote: OrderedDict[tuple[Owner, str], float] = OrderedDict()
 
     async def ready(self) -> None:
         """Wait to learn of the pauses in force, but not for a store that is away."""
@@ -46,35 +43,21 @@ class Fleet:
         await self._topic.post({"lift": route}, 0)
 
     def follow(self, owner: Owner, follower: "SharedPauses") -> None:
-        """It hears of the others' pauses: those in force at once, and later ones as they come."""
+        """The routes of the first file that shares any also hear of the pauses in force."""
         if not self._listens:
             self._listens = True
             self._topic.listen(self._hear)
-        if self._followers.get(owner) is not follower:
-            self._followers[owner] = follower
-            for (its_owner, key), until in self._remote.items():
-                if its_owner == owner:
-                    follower.apply_remote(key, until)
-
-    def forget(self, owner: Owner) -> None:
-        """Tell no later follower of the pauses that are in force."""
-        for each in [each for each in self._remote if each[0] == owner]:
-            del self._remote[each]
+        self._followers[owner] = follower
 
     def _hear(self, notice: Notice, until: float) -> None:
         if "lift" in notice:
-            for owner in {*self._followers, *(owner for owner, _ in self._remote)}:
-                if notice["lift"] in (None, owner[0]):
-                    self.forget(owner)
-                    if (follower := self._followers.get(owner)) is not None:
-                        follower.lift()
-        elif notice["sender"] != self.store.member and until > self._loop.time():
-            owner, key = (notice["route"], notice["upstream"]), notice["key"]
-            self._remote[owner, key] = max(until, self._remote.pop((owner, key), until))
-            if len(self._remote) > MOST_KEPT:
-                self._remote.popitem(last=False)
-            if (follower := self._followers.get(owner)) is not None:
-                follower.apply_remote(key, until)
+            for (route, _), each in list(self._followers.items()):
+                if notice["lift"] in (None, route):
+                    each.lift()
+        elif notice["sender"] != self.store.member:
+            follower = self._followers.get((notice["route"], notice["upstream"]))
+            if follower is not None:
+                follower.apply_remote(notice["key"], until)
 
 
 class SharedPauses(Pauses):
@@ -88,10 +71,6 @@ class SharedPauses(Pauses):
     def apply_remote(self, key: str, until: float) -> None:
         if until > (now := self._clock.now()):
             self._queue_at(key).apply_remote(until, now)
-
-    def lift(self) -> None:
-        self._fleet.forget(self._owner)
-        super().lift()
 
     def _key(self, values: tuple[str | None, ...]) -> str:
         """A digest, since the values may be credentials. The same in every process and release."""
