@@ -105,7 +105,11 @@ class Member(Rig):
             self.fleet.store.client = self._network
             self.fleet.store.start()
         self._builder = RouteBuilder(
-            self.clock, lambda _, url: Transport(self, url.host), None, self._builder, self.fleet
+            self.clock,
+            lambda _, url: Transport(self, url.host, url.at),
+            None,
+            self._builder,
+            self.fleet,
         )
         self.route = self._builder.build(table.routes[0], self)
         self._builder.finish()
