@@ -76,7 +76,7 @@ def test_many_searches_that_are_each_in_time_are_refused_together():
     "match",
     [
         lambda n: Match(prefix=f"/{n}"),
-        lambda n: Match(regex=Pattern(rf"/{n:04}/x(/\d+)?$")),
+        lambda n: Match(regex=Pattern(rf"/{n}/x(/\d+)?$")),
         lambda n: Match(hosts=(f"www.{n}.test",)),
         lambda n: Match(hosts=(f"*.{n}.test",)),
         lambda n: Match(headers=(("tenant", str(n)),)),

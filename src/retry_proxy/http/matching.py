@@ -17,7 +17,7 @@ SEARCH_TIME = 0.01  # seconds; a search holds up every other request
 _UNUSUAL = re.compile(r"\(\?[^:=!<P]|\(\*|\[:")
 _PATTERN_PART = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]|.", re.DOTALL)
 _LITERALS = {"\\.": ".", "\\-": "-", "\\/": "/", ".": "\0"}  # NUL stands for all that is not one
-_SEGMENT_START = re.compile(r"/([\w.-]+)(?![?*{])")
+_SEGMENT_START = re.compile(r"/(?=([\w.-]+/?)(?![?*{]))")
 
 
 @dataclass(slots=True, unsafe_hash=True)

@@ -67,7 +67,8 @@ class Matcher:
         """The position of the first route that matches. `path` is the request's, decoded."""
         routes = self.candidates(request, path)
         if sizes := self._sizes:  # each is at least 1, so no more can fit than a segment is long
-            starts = [each[:size] for each in path.split("/") for size in sizes[: len(each)]]
+            segments = [f"{each}/" for each in path.split("/")]
+            starts = [each[:size] for each in segments for size in sizes[: len(each)]]
             routes &= self._regexes.routes_for(starts)
         until = 0.0
         while routes:

@@ -211,7 +211,9 @@ def callers(rig):
 def regexes(rig):
     """Instructions for the first and the last of 1,000 routes that differ only by regex"""
     *earlier, own = ({"regex": rf"^/v\d+/service-{n}/items/\d+$"} for n in range(1000))
-    first = Load(get("/v1/service-0/items/1"), keys={"match": own}, earlier=tuple(earlier))
+    first = Load(
+        get("/v1/service-0/items/1"), keys={"match": own}, earlier=tuple(earlier), turns=16
+    )
     last = replace(first, request=get("/v1/service-999/items/1"))
     return _compare(rig, {"1,000 regex routes": (first, last, 1.2)}, ["First", "Last"])
 
@@ -255,7 +257,7 @@ GROWING = {
     ),
     "Cookies": lambda n: Load(get(headers={"Cookie": "a=1; " * n}), keys=LAST_GOOD),
     "A long header name": lambda n: Load(get(headers={"x-b3-" * n + "key": "1"}), keys=LAST_GOOD),
-    "A signature": lambda n: Load(get(headers={"X-Signature": ' id="' * n}), keys=LAST_GOOD),
+    "A signature": lambda n: Load(post(b"", KEY | {"X-Signature": ' id="' * n}), keys=DEDUPE),
     "Parameters": lambda n: Load(
         get("/?" + "&".join(f"a{k}=%41" for k in range(n))), keys=_BY_QUERY
     ),
@@ -288,7 +290,7 @@ GROWING = {
 def growth(rig):
     """Instructions for what a peer controls, at one size and at ten times that"""
     pairs = {
-        what: (*(replace(load(n), connections=1, turns=2) for n in (350, 3500)), 11)
+        what: (*(replace(load(n), connections=1, turns=4) for n in (350, 3500)), 11)
         for what, load in GROWING.items()
     }
     return _compare(rig, pairs, ["Usual", "Ten times"])
