@@ -140,11 +140,10 @@ def test_the_verdict_names_the_rule_that_lets_an_unsafe_request_go_again(printed
     assert "but yes" not in printed(file, "GET", "/")
 
 
-def test_a_wait_is_named_for_the_longer_of_retry_after_and_the_backoff(explain, printed):
+def test_a_wait_is_the_longer_of_retry_after_and_the_backoff(explain):
     file = file_with("retry.backoff.delays", "[1s, 20s, 1s]")
     waits = explain(file)["faults"]["429 with Retry-After: 10"]["steps"][1::2]
-    assert [each["kind"] for each in waits] == ["server_hint", "backoff", "server_hint"]
-    assert "attempt 1, then Retry-After 12" in printed(file, "GET", "/")
+    assert [round(each["seconds"]) for each in waits] == [12, 20, 12]
 
 
 def test_a_hedge_is_shown(explain):

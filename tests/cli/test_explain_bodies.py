@@ -86,7 +86,7 @@ def test_a_sample_may_be_a_compressed_file_and_name_a_moment(explain, tmp_path):
     report = explain("--json", "-d", QUERY, *sample)
     assert 10 < report["faults"][0]["steps"][1]["seconds"] <= 50
     assert [each["kind"] for each in report["faults"][0]["steps"]] == [
-        *("first", "server_hint", "retry")
+        *("first", "backoff", "retry")
     ]
 
 

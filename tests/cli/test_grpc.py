@@ -44,7 +44,7 @@ def test_explain_follows_a_call_through_each_kind_of_status(run, flags):
     assert read["unknown, deadline_exceeded, internal, data_loss"] == (1, "not_transient")
     assert write["unavailable"] == (1, "not_idempotent")
     text = run("explain", RECIPE, "POST", READ, *flags)
-    assert "attempt 1, then pushback 1" in text
+    assert "attempt 1, then backoff 1" in text
 
 
 def test_explain_says_nothing_of_grpc_for_any_other_request(run):
@@ -67,7 +67,7 @@ def test_explain_cuts_a_timeline_at_the_calls_deadline(run):
         ("--grpc-status resource_exhausted", "fails when.headers"),
         (
             f"--grpc-status 8 --response-header {PUSHBACK}:1500",
-            "the sample response 0s attempt 1, then pushback 1.",
+            "the sample response 0s attempt 1, then backoff 1.",
         ),
         (
             f"--grpc-status 14 --response-header {PUSHBACK}:-1",

@@ -16,10 +16,9 @@ from retry_proxy.http.messages import Request, Response
 from retry_proxy.http.outcome import Cause, Failure, Fault, GrpcStatus, Kind, Outcome, Reason
 from retry_proxy.http.replay import Quota, Quotas
 from retry_proxy.http.transport import UpstreamRequest
-from retry_proxy.net.timer import CLOCK_SLACK, Clock
+from retry_proxy.net.timer import Clock
 from retry_proxy.protection.events import Events
 from retry_proxy.retry.attempt import Attempt
-from retry_proxy.retry.decide import RETRY_AFTER_JITTER
 from retry_proxy.routing.builder import RouteBuilder
 from retry_proxy.simulator import virtual
 
@@ -88,7 +87,6 @@ class _Run(Events):
         self._fallback_fails = fallback_fails
         self._attempts: dict[Kind, Step] = {}  # those under way; only a hedge makes two
         self._probes = 0
-        self._asked = False  # whether Retry-After, rather than the backoff, sets the coming wait
 
     async def serve(self, request: Request, draw: float) -> None:
         """`draw` fixes the jitter: 0 gives the longest waits."""
@@ -140,19 +138,10 @@ class _Run(Events):
     ) -> None:
         self._attempts.pop(kind).seconds = _length(took)
 
-    def retrying(
-        self, request: Request, attempts: int, url: str, outcome: Outcome, delay: float
-    ) -> None:
-        verdict = self._config.classifier_for(request).classify_outcome(outcome, self._clock.unix)
-        asked = verdict.retry_after if verdict else None
-        longest = (asked or 0) * (1 + RETRY_AFTER_JITTER) + 2 * CLOCK_SLACK
-        self._asked = asked is not None and delay < longest
-
     def wait_ended(self, cause: Cause, took: float) -> None:
         if took:
-            kind = "server_hint" if cause is Cause.BACKOFF and self._asked else cause
             began = round(self._clock.now() - took, 3)
-            self.timeline.steps.append(Step(began, "wait", kind, _length(took)))
+            self.timeline.steps.append(Step(began, "wait", cause, _length(took)))
 
     def _count_probe(self) -> None:
         self._probes += 1

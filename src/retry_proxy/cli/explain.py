@@ -75,8 +75,7 @@ def main(options: argparse.Namespace) -> int:
         raise bad_flag("--absolute", "this needs a whole URL, such as http://shop/orders")
     if grpc_error(options) and options.method != "POST":
         raise bad_flag("METHOD", "a gRPC call is a POST; write that")
-    of_call = _request(options).is_grpc
-    if grpc_error(options) and not of_call:
+    if grpc_error(options) and not _request(options).is_grpc:
         raise bad_flag("--header", "a call's Content-Type is application/grpc; leave it out")
     response, answered = None, options.response_header
     if options.grpc_status:
@@ -91,7 +90,7 @@ def main(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps(_as_json(found), indent=2))
     else:
-        print(*_lines(found, of_call), sep="\n")
+        print(*_lines(found), sep="\n")
     return 0
 
 
@@ -118,7 +117,7 @@ def _as_json(found: Explanation) -> dict[str, object]:
     }
 
 
-def _lines(found: Explanation, of_call: bool) -> Iterator[str]:
+def _lines(found: Explanation) -> Iterator[str]:
     yield from _table(found.facts.title, found.facts.rows)
     if found.response:
         yield from ("", *_table(found.response.title, found.response.rows))
@@ -129,7 +128,7 @@ def _lines(found: Explanation, of_call: bool) -> Iterator[str]:
     yield "\nIf every attempt meets the same fault, with each wait at its longest:"
     alike: dict[tuple[str, ...], list[str]] = {}
     for each in found.timelines:
-        lines = (f"  {at:>9}   {text}" for at, text in _moments(each, of_call))
+        lines = (f"  {at:>9}   {text}" for at, text in _moments(each))
         alike.setdefault(tuple(lines), []).append(each.fault)
     for shown, faults in alike.items():
         yield from ("", terminal.paint(printable("; ".join(faults)), "bold"), *shown)
@@ -141,7 +140,7 @@ def _table(title: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
     yield from (f"  {line}" for line in terminal.table(cells, left=3))
 
 
-def _moments(timeline: Timeline, of_call: bool) -> Iterator[tuple[str, str]]:
+def _moments(timeline: Timeline) -> Iterator[tuple[str, str]]:
     """A row for each attempt with the waits after it, then the ending."""
     rows: list[tuple[float, list[str]]] = []
     attempts = 0
@@ -153,8 +152,7 @@ def _moments(timeline: Timeline, of_call: bool) -> Iterator[tuple[str, str]]:
             rows.append((step.at, [f"attempt {attempts}{kind}{f' for {took}' * (took != '0s')}"]))
         else:
             rows = rows or [(step.at, [])]
-            asked = "pushback" if of_call else "Retry-After"
-            rows[-1][1].append(f"{asked if step.kind == 'server_hint' else step.kind} {took}")
+            rows[-1][1].append(f"{step.kind} {took}")
     yield from ((spell_wait(at), ", then ".join(parts)) for at, parts in rows)
     if timeline.seconds is None:
         return

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from retry_proxy.config.policy_schema import DedupeSection
 from retry_proxy.config.schema import InjectSection
-from retry_proxy.http import paths
 from retry_proxy.http.forwarding import Forwarding
 from retry_proxy.http.matching import Match
 from retry_proxy.http.messages import Request, Response
@@ -64,20 +63,6 @@ class Fallback:
     max_age: float | None  # of a last good response; None if none are kept
 
 
-@dataclass(frozen=True, slots=True)
-class Injection:
-    """A fault to make up, so that people can rehearse an outage against their real app."""
-
-    section: InjectSection
-    match: Match | None
-
-    def applies_to(self, client: Request | None) -> bool:
-        """A probe is nobody's request, and so meets only the faults that are for everybody."""
-        if self.match is None or client is None:
-            return self.match is None
-        return self.match.accepts(client, paths.decoded_path(client.target))
-
-
 @dataclass(slots=True)
 class RouteConfig(RouteSettings):
     """A route's settings, with what the table and the features need beside the retry loop's."""
@@ -87,7 +72,7 @@ class RouteConfig(RouteSettings):
     stripped: str  # the prefix that is taken off the path
     fallback: Fallback | None
     dedupe: DedupeSection | None
-    inject: tuple[Injection, ...]
+    inject: tuple[tuple[InjectSection, Match | None], ...]  # each with its compiled `match`
     # The file has no keys for these. An operator's overrides set them.
     retries_off: bool = False
     forced: State | None = None  # the breakers of the route's own URLs

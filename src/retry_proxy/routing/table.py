@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from retry_proxy.config import inherit
 from retry_proxy.config.combine import Config
 from retry_proxy.config.compile_policy import compile_policy, header_tests
-from retry_proxy.config.compiled import Fallback, Injection, RouteConfig, Upstream
+from retry_proxy.config.compiled import Fallback, RouteConfig, Upstream
 from retry_proxy.config.policy_schema import DedupeSection
 from retry_proxy.config.problems import ConfigError, KeyPath, Problem
 from retry_proxy.config.schema import (
@@ -117,7 +117,7 @@ class _Compiler:
                 rewrite_cookies=self._rewrites_cookies(section),
             ),
             inject=tuple(
-                Injection(each, _match(each.match, entry, section.listen) if each.match else None)
+                (each, _match(each.match, entry, section.listen) if each.match else None)
                 for each in section.inject
             ),
         )

@@ -4,14 +4,17 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from retry_proxy.config.compiled import Injection
 from retry_proxy.config.schema import InjectSection
+from retry_proxy.http.matching import Match
 from retry_proxy.http.messages import Request, Response
 from retry_proxy.http.outcome import Failure, Fault, Outcome
+from retry_proxy.http.paths import decoded_path
 from retry_proxy.http.transport import Transport, UpstreamRequest
 from retry_proxy.net.timer import Clock
 from retry_proxy.protection.events import Events
 from retry_proxy.telemetry.families import layer_counter
+
+Injections = Sequence[tuple[InjectSection, Match | None]]
 
 _WORDS = "an injected fault"
 _COUNTER = layer_counter("injected_faults_total", "kind", "Faults that `inject` made up.")
@@ -23,7 +26,7 @@ class Injector:
     series: ClassVar = {_COUNTER: ("delay", "status", Fault.CONNECT, Fault.RESET, Fault.TIMEOUT)}
 
     def __init__(
-        self, real: Transport, injections: Sequence[Injection], clock: Clock, events: Events
+        self, real: Transport, injections: Injections, clock: Clock, events: Events
     ) -> None:
         self._real = real
         self._injections = injections
@@ -58,7 +61,9 @@ class Injector:
         return None
 
     def _draw(self, client: Request | None) -> Iterator[InjectSection]:
-        """The faults that strike one attempt, each by its own chance."""
-        for each in self._injections:
-            if self._clock.draw() < each.section.share and each.applies_to(client):
-                yield each.section
+        """The faults that strike one attempt, each by its own chance. A probe has no client."""
+        for section, match in self._injections:
+            if self._clock.draw() < section.share and (
+                match is None or (client and match.accepts(client, decoded_path(client.target)))
+            ):
+                yield section
