@@ -1,20 +1,15 @@
 """Many requests that all need a new connection to one URL. The dialer is pretended."""
 
 import asyncio
-import errno
 import signal
 import socket
 import time
 from collections import Counter
 
-import pytest
-
 from retry_proxy.config.load import load_flags
-from retry_proxy.http.outcome import Fault
 from retry_proxy.http.transport import UpstreamRequest
 from retry_proxy.net.descriptors import IdleConnections
 from retry_proxy.routing.table import compile_table
-from retry_proxy.upstream.dialing import AT_ONCE, DialQueue
 from retry_proxy.upstream.pool import Pool
 from tests.support.process import free_port, one_route, until
 from tests.support.wire import request_bytes
@@ -58,28 +53,6 @@ async def herd(count, before, seconds=30):
     return Counter(each.fault or each.status for each in outcomes), dialer.dials
 
 
-async def refuse(_):
-    await asyncio.sleep(0)
-    raise OSError(errno.ECONNREFUSED, "Connection refused")
-
-
-async def test_a_herd_shares_the_refusal_of_its_first_few():
-    assert await herd(10_000, refuse) == ({Fault.CONNECT: 10_000}, AT_ONCE)
-
-
-async def test_a_herd_does_not_dial_into_silence():
-    ends, dials = await herd(1000, lambda _: asyncio.sleep(60), seconds=0.05)
-    assert (ends, dials <= 3 * AT_ONCE) == ({Fault.CONNECT: 1000}, True)
-
-
-async def test_while_any_dial_gets_through_nobody_gets_the_failure_of_another():
-    async def all_but_the_last_of_the_few(number):
-        await (refuse(number) if number < AT_ONCE else asyncio.sleep(0.01))
-
-    ends = {Fault.CONNECT: AT_ONCE - 1, 200: 100 - AT_ONCE + 1}
-    assert await herd(100, all_but_the_last_of_the_few) == (ends, 100)
-
-
 async def test_a_stall_of_this_process_during_the_dials_is_not_the_upstreams_fault():
     async def stall(number):
         await asyncio.sleep(0)
@@ -89,41 +62,14 @@ async def test_a_stall_of_this_process_during_the_dials_is_not_the_upstreams_fau
     assert await herd(50, stall, seconds=0.5) == ({200: 50}, 50)
 
 
-@pytest.mark.parametrize("woken", [False, True])
-async def test_the_turn_of_one_who_leaves_goes_to_the_next(woken):
-    queue = DialQueue()
-    assert [queue.enter() for _ in range(AT_ONCE + 1)] == [True] * AT_ONCE + [False]
-    leaving, staying = (asyncio.create_task(queue.wait()) for _ in range(2))
-    await asyncio.sleep(0)
-    steps = [leaving.cancel, lambda: queue.leave(None)]
-    for step in reversed(steps) if woken else steps:
-        step()
-    assert await asyncio.wait_for(staying, 30) is None
-    assert not queue.enter()
-    queue.leave(None)
-    assert queue.enter()
-
-
-COUNTS_DIALS = """
-import os
-from retry_proxy.net.dialer import Dialer
-dial = Dialer.dial
-def counted(self, url):
-    os.write(1, b'{"event": "dial"}\\n')
-    return dial(self, url)
-Dialer.dial = counted
-"""
-
-
-def test_a_herd_at_a_dead_upstream_is_held_after_a_few_dials_and_then_served(upstream, proxy):
+def test_a_herd_at_a_dead_upstream_is_held_and_then_served(upstream, proxy):
     port, policy = free_port(), {"breaker": {"hold": "30s"}}
-    running = proxy(one_route(f"http://127.0.0.1:{port}", policy), prelude=COUNTS_DIALS)
+    running = proxy(one_route(f"http://127.0.0.1:{port}", policy))
     crowd = [running.connect() for _ in range(400)]
     running.process.send_signal(signal.SIGSTOP)  # so that they all arrive in one moment
     for client in crowd:
         client.send(request_bytes())
     running.process.send_signal(signal.SIGCONT)
     until(lambda: running.metric("requests_waiting", cause="hold") == len(crowd))
-    assert len(running.events("dial")) < len(crowd) / 2
     upstream(port=port)
     assert {client.read_response().status for client in crowd} == {200}

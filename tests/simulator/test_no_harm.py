@@ -150,7 +150,7 @@ CLOSE_CALLS = {
             Load(30, 1, start=12, callers=["well"]),
         ),
     ),
-    # `note_success`: 91%.
+    # `proven`: 91%.
     "a rare request that has worked, while a dozen other paths fail": (
         Behaviour(special=dict.fromkeys(BAD_PATHS, FAILING)),
         (

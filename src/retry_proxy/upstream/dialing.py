@@ -1,7 +1,6 @@
 """Opening a connection to an upstream, in either protocol, and what its failures mean."""
 
 import asyncio
-from collections import OrderedDict
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -19,14 +18,9 @@ if TYPE_CHECKING:
 
     Either = Connection | Http2Connection
 
-AT_ONCE = 32
 
-
-class TimedOut(Failure):
-    """No connection was made in the time that one request had."""
-
-    def __init__(self, url: Url) -> None:
-        super().__init__(Fault.CONNECT, f"connecting timed out{url.hint}")
+def timed_out(url: Url) -> Failure:
+    return Failure(Fault.CONNECT, f"connecting timed out{url.hint}")
 
 
 async def dial(
@@ -52,61 +46,10 @@ async def dial(
                 transport.abort()
                 raise
     except TimeoutError:
-        return TimedOut(url)
+        return timed_out(url)
     except LoopsBack:
         return Failure(Fault.INVALID, f"the upstream is this proxy itself{url.hint}", written=False)
     except OSError as error:
         if error.errno in NONE_LEFT:
             raise Abort(Reason.OVERLOADED, "the proxy has no file descriptors left") from None
         return Failure(Fault.CONNECT, describe(error) + url.hint)
-
-
-class DialQueue:
-    """Keeps a herd from dialling a URL that takes no connections.
-
-    A few dial, and the rest wait. One success lets all of them dial, so a healthy upstream costs
-    them one handshake's time at most. If all of the few fail, so do the rest.
-    Whoever is given a turn must `leave`.
-    """
-
-    def __init__(self) -> None:
-        self._dialling = 0
-        self._waiting: OrderedDict[asyncio.Future[Failure | None], None] = OrderedDict()
-
-    def enter(self) -> bool:
-        """Take a turn, if that needs no waiting."""
-        if self._waiting or self._dialling >= AT_ONCE:
-            return False
-        self._dialling += 1
-        return True
-
-    async def wait(self) -> Failure | None:
-        """For one who could not `enter`: None with a turn, or the failure of those who had one."""
-        turn: asyncio.Future[Failure | None] = asyncio.get_running_loop().create_future()
-        self._waiting[turn] = None
-        try:
-            return await turn
-        except asyncio.CancelledError:
-            self._waiting.pop(turn, None)
-            if not turn.cancelled() and turn.result() is None:
-                self.leave(None)
-            raise
-
-    def leave(self, opened: Connection | Failure | None) -> None:
-        """After a dial that was given up or timed out, the next in line may have more time."""
-        self._dialling -= 1
-        failure = opened if isinstance(opened, Failure) else None
-        if opened is None or isinstance(opened, TimedOut):
-            self._wake(None)
-        elif failure is None or not self._dialling:
-            while self._wake(failure):
-                pass
-
-    def _wake(self, failure: Failure | None) -> bool:
-        while self._waiting:
-            turn, _ = self._waiting.popitem(last=False)
-            if not turn.done():
-                turn.set_result(failure)
-                self._dialling += failure is None
-                return True
-        return False

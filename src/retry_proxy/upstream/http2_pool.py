@@ -9,7 +9,7 @@ from retry_proxy.net.dialer import Dialer
 from retry_proxy.net.timer import ConnectTimeout
 from retry_proxy.net.url import Url
 from retry_proxy.protection.balancer import Outliers
-from retry_proxy.upstream.dialing import TimedOut, dial
+from retry_proxy.upstream.dialing import dial, timed_out
 from retry_proxy.upstream.http2 import NOT_PROCESSED, Http2Connection
 
 # A request that was not processed goes again at once, within its attempt, as in gRPC's proposal A6.
@@ -129,7 +129,7 @@ class Http2Pool:
             async with timeout:
                 return await asyncio.shield(self._dialing)
         except TimeoutError:
-            return TimedOut(self._url)
+            return timed_out(self._url)
         finally:
             self._waiting -= 1
 

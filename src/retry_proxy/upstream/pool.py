@@ -10,7 +10,7 @@ from retry_proxy.net.dialer import Dialer
 from retry_proxy.net.timer import ConnectTimeout
 from retry_proxy.net.url import Url
 from retry_proxy.protection.balancer import Outliers
-from retry_proxy.upstream.dialing import DialQueue, TimedOut, dial
+from retry_proxy.upstream.dialing import dial
 from retry_proxy.upstream.http1 import Connection, describe
 from retry_proxy.upstream.http_proxy import ProxiedConnection
 
@@ -30,7 +30,6 @@ class Pool:
         self._loop = asyncio.get_running_loop()
         self._idle: dict[Connection, None] = {}  # newest last
         self._outliers = Outliers(Connection.abort)
-        self._dials = DialQueue()
         self._closed = False
         self._prefers_http2 = settings.protocol == "http2"
         dialer.idle.pools.add(self)
@@ -55,8 +54,14 @@ class Pool:
         return self._send_on_new_connection(request)
 
     async def _send_on_new_connection(self, request: UpstreamRequest) -> Outcome:
-        opened = await self._dial_in_turn(request)
-        outcome = opened if isinstance(opened, Failure) else await opened.send(request)
+        timeout = ConnectTimeout(
+            min(request.deadline, self._loop.time() + request.timeouts.connect)
+        )
+        if isinstance(opened := await self._dial(timeout), Failure):
+            outcome: Outcome = opened
+        else:
+            request.postpone(timeout.lag)  # this process's lag is not charged to the upstream
+            outcome = await opened.send(request)
         if request.client is None and self._http2 and outcome.fault in (Fault.INVALID, Fault.RESET):
             return await self._http2.send(request)  # a probe, and the server may speak only gRPC
         return outcome
@@ -113,30 +118,6 @@ class Pool:
         if chosen is not None:
             del self._idle[chosen]
         return chosen
-
-    async def _dial_in_turn(self, request: UpstreamRequest) -> Connection | Failure:
-        """Neither the wait for a turn nor this process's lag is charged to the upstream."""
-        if not self._dials.enter():
-            began = self._loop.time()
-            try:
-                async with self._timeout_for(request):
-                    failure = await self._dials.wait()
-            except TimeoutError:
-                return TimedOut(self.url)  # in all that time, no earlier dial got through either
-            if failure is not None:
-                return failure
-            request.postpone(self._loop.time() - began)
-        timeout, opened = self._timeout_for(request), None
-        try:
-            opened = await self._dial(timeout)
-        finally:
-            self._dials.leave(opened)
-        if isinstance(opened, Connection):
-            request.postpone(timeout.lag)
-        return opened
-
-    def _timeout_for(self, request: UpstreamRequest) -> ConnectTimeout:
-        return ConnectTimeout(min(request.deadline, self._loop.time() + request.timeouts.connect))
 
     async def _dial(self, timeout: ConnectTimeout) -> Connection | Failure:
         kind = ProxiedConnection if self.url.proxy and self.url.scheme == "http" else Connection
