@@ -15,9 +15,11 @@ upstreams:
         name: big               # follows a # in the url label
         weight: 3               # 1 if absent
         request_headers: {}     # for this entry alone, such as an API key of its own
-    balance: least_requests     # or round_robin; or failover, for the first healthy URL
+    addresses: auto             # each address of a name is an endpoint, unless public; or each, or first
+    balance: least_requests     # or least_latency, round_robin; or failover, for the first healthy URL
     protocol: auto              # HTTP/2 for gRPC calls only; or http1, or http2
     probe_path: /healthz        # if absent, the breaker probes with clients' requests
+    probe_every: off            # or a time, to probe healthy endpoints too
     proxy: off                  # or an HTTP proxy's URL; or auto, to follow HTTPS_PROXY and its like
     pool:
       idle: 30s                 # an unused connection is closed after this
