@@ -5,7 +5,7 @@ FROM ${BASE} AS build
 RUN python3 -m venv /opt/retry-proxy
 WORKDIR /build
 COPY pyproject.toml constraints.txt README.md ./
-COPY config/recipes config/recipes
+COPY config config
 COPY src src
 RUN /opt/retry-proxy/bin/pip install --no-cache-dir -c constraints.txt '.[all]' \
  && /opt/retry-proxy/bin/pip uninstall --yes pip setuptools

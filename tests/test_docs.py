@@ -6,9 +6,9 @@ from urllib.parse import unquote
 import pytest
 
 from retry_proxy.cli import COMMANDS, main
-from retry_proxy.config.schema import json_schema
 from retry_proxy.config.settings import Settings, flag_of
 from tests.config import reference
+from tests.config.json_schema import json_schema
 from tests.support.compiled import table
 from tests.support.process import ROOT, cli, until
 from tests.support.upstream import reply

@@ -30,13 +30,10 @@ from retry_proxy.http.outcome import Abort, Reason
 from retry_proxy.net import descriptors
 from retry_proxy.net.dialer import Dialer
 from retry_proxy.net.listener import Address, Listener
-from retry_proxy.net.tasks import is_set_within
-from retry_proxy.net.timer import Clock
-from retry_proxy.proxy.client_tls import ClientTls
-from retry_proxy.proxy.errors import error_response
+from retry_proxy.net.timer import Clock, is_set_within
 from retry_proxy.proxy.handler import Handler
-from retry_proxy.proxy.listeners import Listeners
-from retry_proxy.proxy.respond import with_verdict
+from retry_proxy.proxy.listeners import ClientTls, Listeners
+from retry_proxy.proxy.respond import error_response, with_verdict
 from retry_proxy.routing.router import Router
 from retry_proxy.routing.table import RouteTable, compile_table
 from retry_proxy.telemetry.log import LINES_A_SECOND, Log
@@ -69,9 +66,9 @@ class Service:
         self._control = Control(self._clock, self.metrics, log, self._apply_overrides)
         self._tracing = None
         if settings.tracing == "otlp":
-            from retry_proxy.features.tracing import tracer
+            from retry_proxy.features.tracing import spans
 
-            self._tracing = tracer.start(log)
+            self._tracing = spans.start(log)
         router = self._route(self._table, None)
         router.take_over(self._records)
         observe = self._tracing.begin if self._tracing else None

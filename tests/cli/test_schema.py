@@ -8,8 +8,8 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from retry_proxy.config.compile_policy import compile_policy, compile_rules
-from retry_proxy.config.schema import json_schema
+from retry_proxy.config.compiled import compile_policy, compile_rules
+from tests.config.json_schema import json_schema
 from tests.config.misspellings import MISSHAPEN
 from tests.config.spellings import GOOD, file_with
 from tests.support.compiled import config

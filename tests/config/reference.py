@@ -3,13 +3,14 @@
 python -m tests.config.reference
 """
 
+import json
 import re
 
 import yaml
 
 from retry_proxy.config import inherit
-from retry_proxy.config.schema import json_schema
-from tests.support.process import ROOT, cli
+from tests.config.json_schema import json_schema
+from tests.support.process import ROOT
 
 SCHEMA = ROOT / "config" / "schema.json"
 MANUAL = ROOT / "docs" / "configuration.md"
@@ -33,7 +34,7 @@ PAGES = {
 def current():
     """What each generated file should hold."""
     manual = _BLOCK.sub(lambda found: found[1] + _table(found[2]) + found[3], MANUAL.read_text())
-    return {SCHEMA: cli("schema").stdout, MANUAL: manual}
+    return {SCHEMA: json.dumps(json_schema(), indent=1) + "\n", MANUAL: manual}
 
 
 def _table(name):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from retry_proxy.telemetry.families import FAMILIES
+from retry_proxy.telemetry.metrics import FAMILIES
 from tests.deploy.files import DASHBOARD, DEPLOY, dashboard, panels, run
 from tests.support.process import ROOT
 

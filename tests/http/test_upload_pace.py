@@ -5,8 +5,7 @@ from math import inf
 
 import pytest
 
-from retry_proxy.http.body import Body
-from retry_proxy.http.messages import Request
+from retry_proxy.http.messages import Body, Request
 from retry_proxy.http.replay import Quotas, ReplayBody
 from retry_proxy.http.transport import Timeouts, UpstreamRequest
 from retry_proxy.simulator import virtual

@@ -15,8 +15,8 @@ from tests.support.wire import chunk, head, request_bytes
 
 # The defaults are minutes. These lines shorten them in the process under test.
 SHORT_AUTO = """
-from retry_proxy.config import compile_policy
-compile_policy.AUTO_TOTAL = compile_policy.AUTO_IDLE = 0.5
+from retry_proxy.config import compiled
+compiled.AUTO_TOTAL = compiled.AUTO_IDLE = 0.5
 """
 
 

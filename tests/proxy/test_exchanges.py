@@ -160,7 +160,7 @@ def test_the_proxy_itself_answers_at_max_forwards_zero(upstream, serve):
 
 
 def test_a_body_below_min_body_rate_gets_408(upstream, proxy):
-    shorter = "from retry_proxy.http import body; body.WINDOW = 0.2"
+    shorter = "from retry_proxy.http import messages; messages.WINDOW = 0.2"
     running = proxy(
         one_route(upstream()) | {"limits": {"min_body_rate": "1KiB/s"}}, prelude=shorter
     )

@@ -4,8 +4,7 @@ import asyncio
 
 import pytest
 
-from retry_proxy.http.body import Body
-from retry_proxy.http.messages import Response
+from retry_proxy.http.messages import Body, Response
 from tests.support.rig import Rig, Transport, script, virtually
 
 RULES = {"rules": [{"when": {"statuses": [200], "json": "error"}}]}

@@ -4,8 +4,7 @@ import asyncio
 
 import pytest
 
-from retry_proxy.http.body import Body, End
-from retry_proxy.http.messages import Request
+from retry_proxy.http.messages import Body, End, Request
 from retry_proxy.http.outcome import Abort, Reason
 from retry_proxy.retry.reading import REQUEST_BODY_WAIT, read_request
 from tests.support.compiled import table

@@ -12,7 +12,7 @@ from retry_proxy.features.control.overrides import Control
 from retry_proxy.features.tracing import spans as attributes
 from retry_proxy.http.messages import Request, Response
 from retry_proxy.http.outcome import Abort, Failure, Fault
-from retry_proxy.retry.result import Result
+from retry_proxy.retry.route import Result
 from retry_proxy.telemetry.log import Log
 from retry_proxy.telemetry.recorder import Recorder
 from tests.support import rig

@@ -10,9 +10,8 @@ from retry_proxy.admin.app import admin_app
 from retry_proxy.features.control.overrides import Control
 from retry_proxy.http.outcome import Reason
 from retry_proxy.net.timer import Clock
-from retry_proxy.telemetry.families import FAMILIES
 from retry_proxy.telemetry.log import Log
-from retry_proxy.telemetry.metrics import Metrics
+from retry_proxy.telemetry.metrics import FAMILIES, Metrics
 from tests.support.process import ROOT, free_port, one_route, program, until
 from tests.support.upstream import hang, hang_up, raw, reply
 from tests.support.wire import chunk, head, request_bytes

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from math import inf
 from random import Random
 
-from retry_proxy.features.control.controls import with_overrides
+from retry_proxy.features.control.overrides import with_overrides
 from retry_proxy.http import heads, messages
 from retry_proxy.http.outcome import Abort, Failure, Fault
 from retry_proxy.net.names import Name
 from retry_proxy.net.timer import Clock
 from retry_proxy.protection.events import Events
-from retry_proxy.retry.result import Result
+from retry_proxy.retry.route import Result
 from retry_proxy.routing.builder import RouteBuilder
 from retry_proxy.simulator import virtual
 from tests.support import compiled

@@ -5,20 +5,229 @@ a note, which does not.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from math import inf
+from typing import Any
 
-from retry_proxy.advice.check_policy import in_policies
-from retry_proxy.advice.check_sections import Fatal, Finding, in_sections
-from retry_proxy.advice.shadowing import shadowed
+from retry_proxy.advice.shadowing import left_to_rules, shadowed
+from retry_proxy.config import inherit
 from retry_proxy.config.combine import Config
-from retry_proxy.config.compiled import RouteConfig
+from retry_proxy.config.compiled import RouteConfig, compile_rules
+from retry_proxy.config.document import is_left_to_variables
+from retry_proxy.config.policy_schema import RetrySection, SafeWhenSection, WhenSection
 from retry_proxy.config.problems import ConfigError, KeyPath, Problem
+from retry_proxy.config.schema import MatchSection
+from retry_proxy.config.section import Section, as_key, listed
 from retry_proxy.config.units import spell_duration
+from retry_proxy.config.upstream_schema import RequestHeadersSection, StoreSection, TlsSection
+from retry_proxy.http.content import Content
+from retry_proxy.http.identity import is_credential
+from retry_proxy.http.matching import Wanted
+from retry_proxy.http.outcome import GRPC_FAILURES, GrpcStatus
+from retry_proxy.retry.policy import Policy, Rule
 from retry_proxy.routing.table import RouteTable
 
+# A server that had begun the work can send these, and so can a gateway that has lost its server.
+UNCERTAIN = GRPC_FAILURES | {408, 502, 503, 504, GrpcStatus.UNAVAILABLE, GrpcStatus.CANCELLED}
+
+_UNRELATED = (b'{"_": 0}', b'[{"_": 0}]')
+_PATTERN = re.compile(r"\*|\A\^|\.\+|\\[dw.]|\(.*\|.*\)")
+_BODY_PATTERN = re.compile(r"\.[*+]|\A\^|\\[dw.]")
+_OR_ALLOW = "or end the line with # check: allow"
+_SECRET = 'a secret is written in the file; take it from a variable: "${NAME}"'
+
+Finding = tuple[KeyPath, str]
+
+MANY_ATTEMPTS = 6
+
+Risk = tuple[list[KeyPath], str]  # the keys of the policy that share the blame
+
 _ALLOWED = re.compile(rb"#\s*check:\s*allow\b")
+
+
+class Fatal(str):
+    """The message of an error. Any other is a warning's."""
+
+
+def in_sections(config: Config) -> Iterator[Finding]:
+    for home, file in config.sources.items():
+        for path, section in _sections(file, *home):
+            for key, message in _findings(section, config.written(path)):
+                yield (*path, *key), message
+
+
+def _sections(value: object, *path: str | int) -> Iterator[tuple[KeyPath, Section]]:
+    """Every section that the file spells out, with its place."""
+    parts: Iterable[tuple[str | int, object]] = ()
+    if isinstance(value, Section):
+        yield path, value
+        parts = ((as_key(name), getattr(value, name)) for name in value.model_fields_set)
+    elif isinstance(value, dict | tuple):
+        parts = value.items() if isinstance(value, dict) else enumerate(value)
+    for step, part in parts:
+        yield from _sections(part, *path, step)
+
+
+def _findings(section: Section, written: Any) -> Iterator[Finding]:
+    match section:
+        case TlsSection(verify=False):
+            yield (
+                ("verify",),
+                "anybody on the way can pose as this server; trust its CA with ca_file",
+            )
+        case StoreSection(password=str(password)) if password:
+            key = "password" if written.get("password") else "url"
+            if not all(map(is_left_to_variables, listed(written[key]))):
+                yield (key,), _SECRET
+        case RequestHeadersSection():
+            yield from _secrets("set", section.set, written)
+        case MatchSection():
+            yield from _secrets("headers", section.headers, written)
+            yield from _seeming_patterns("headers", section.headers)
+            yield from _seeming_patterns("query", section.query)
+        case WhenSection():
+            yield from _seeming_patterns("headers", section.headers)
+            if any(map(_BODY_PATTERN.search, section.body)):
+                message = "this is searched for as it stands, not as a pattern; list each text"
+                yield ("body",), Fatal(f"{message}, {_OR_ALLOW}")
+        case SafeWhenSection(graphql=None, json=test) if test:
+            if any(map(test.holds, map(Content, _UNRELATED))):
+                message = (
+                    "this is true of a body or a batch without the fields that it names, so a "
+                    "write may run twice; list what is safe, as in method=='search'"
+                )
+                yield ("json",), message
+        case RetrySection():
+            yield from _in_retry(section)
+
+
+def _in_retry(retry: RetrySection) -> Iterator[Finding]:
+    if any(statuses.start < 300 for statuses in retry.statuses):
+        message = (
+            "a 2xx is a success, and would be retried; remove it, or pick out the responses "
+            "that mean otherwise with a rule"
+        )
+        yield ("statuses",), message
+    for index, (rule, left) in enumerate(left_to_rules(compile_rules(retry)[:-1])):
+        if not left:
+            message = "this rule never matches: earlier ones take all its faults; move it up"
+            yield ("rules", index), Fatal(message)
+        is_bare = rule.safe_to_repeat and not (rule.refusal or rule.headers or rule.tests_body)
+        if is_bare and (after := " or ".join(sorted(map(str, UNCERTAIN & left)))):
+            message = (
+                f"after {after} the work may have been done, so a POST may run twice; leave "
+                "them out, or add when.refusal, or when.headers that only a refusal has"
+            )
+            yield ("rules", index, "safe_to_repeat"), message
+
+
+def _secrets(key: str, headers: Mapping[str, Wanted], written: Any) -> Iterator[Finding]:
+    for name, value in headers.items():
+        is_secret = is_credential(name) and isinstance(value, str) and value not in ("", "*")
+        if is_secret and not is_left_to_variables(
+            {k.strip(): v for k, v in written[key].items()}[name]
+        ):
+            yield (key, name), _SECRET
+
+
+def _seeming_patterns(key: str, tests: Mapping[str, Wanted]) -> Iterator[Finding]:
+    for name, value in tests.items():
+        is_literal = isinstance(value, str) and value != "*" and name.lower() != "accept"
+        if is_literal and _PATTERN.search(str(value)):
+            message = "this looks like a pattern, but matches only itself; write {regex: ...}"
+            yield (key, name), Fatal(f"{message}, {_OR_ALLOW}")
+
+
+def in_policies(config: Config, routes: Sequence[RouteConfig]) -> Iterator[Finding]:
+    seen = set()
+    for route, stack, merged in zip(routes, config.layers, config.policies, strict=True):
+        policy, risks = route.policy, list(_methods(route))
+        # When a Retry-After rests only its own URL, each of the others is tried with no wait.
+        others = len(route.upstream.entries) - 1 if policy.pause and policy.pause.by_url else 0
+        if (id(policy), others) not in seen:
+            seen.add((id(policy), others))
+            risks += [*_settings(policy), *_attempts(policy, merged.retry, others)]
+        yield from ((_blame(stack, keys), message) for keys, message in risks)
+
+
+def _blame(stack: list[inherit.Layer], keys: list[KeyPath]) -> KeyPath:
+    """Where the file last sets any of these keys; if it sets none, the route's policy."""
+    layers = ((inherit.origin(stack, key), key) for key in keys)
+    found = [(layer, key) for layer, key in layers if layer and layer.path]
+    layer, key = max(found, key=lambda each: stack.index(each[0]), default=(stack[-1], ()))
+    return (*(layer.path or ()), *key)
+
+
+def _methods(route: RouteConfig) -> Iterator[Risk]:
+    match, methods = route.match, route.policy.methods
+    by_header = any(not isinstance(wanted, str) for _, wanted in match.headers)
+    # With these, the operator has picked the very operations that are safe.
+    if not (match.path or match.regex or match.query or by_header):
+        for method in sorted({"POST", "PATCH"} & methods & (match.methods or methods)):
+            message = (
+                f"any {method} may run twice; use idempotency_key or safe_when, or give the "
+                "requests that only read a route with match.path or match.regex"
+            )
+            yield [("retry", "methods")], message
+
+
+def _settings(policy: Policy) -> Iterator[Risk]:
+    times = policy.timeouts
+    if times.total <= times.attempt < inf and not times.is_total_soft:
+        total = spell_duration(times.total)
+        message = f"the attempt timeout is not below total ({total}), so it never acts; lower it"
+        yield [("timeouts", "attempt"), ("timeouts", "total")], message
+    if policy.hedge and policy.max_attempts == 1:
+        message = "a hedge is a second attempt, so none is made; raise max_attempts, or drop hedge"
+        yield [("hedge",), ("retry", "max_attempts")], message
+
+
+def _attempts(policy: Policy, retry: RetrySection, others: int) -> Iterator[Risk]:
+    total = policy.timeouts.total
+    for index, rule in enumerate((*policy.rules.listed, policy.rules.standard)):
+        # The default `grpc_statuses` are no sign that the route has any calls to retry.
+        for_calls = rule.grpc_statuses and (
+            index < len(retry.rules) or retry.grpc_statuses != (GrpcStatus.UNAVAILABLE,)
+        )
+        if rule.action == "cancel" or not (rule.statuses or rule.errors or for_calls):
+            continue
+        attempts, backoff = (_key_of(retry, index, key) for key in ("max_attempts", "backoff"))
+        fitting = _attempts_within(rule, total) + (others if rule.statuses else 0)
+        if fitting < rule.max_attempts:
+            message = (
+                f"the waits leave room in total ({spell_duration(total)}) for only {fitting} of "
+                f"{rule.max_attempts} attempts; lower max_attempts or backoff, or raise total"
+            )
+            yield [attempts, ("timeouts", "total"), backoff], message
+        if rule.max_attempts >= MANY_ATTEMPTS and not rule.backoff.jitter:
+            message = (
+                f"{rule.max_attempts} attempts with no jitter bring clients back in waves; "
+                "set jitter: 50%"
+            )
+            yield [(*backoff, "jitter")], message
+        if rule.max_attempts >= MANY_ATTEMPTS and policy.budget is None:
+            message = (
+                f"{rule.max_attempts} attempts with no budget multiply the load of an outage; "
+                "set budget: on"
+            )
+            yield [("budget",), attempts], message
+
+
+def _key_of(retry: RetrySection, rule: int, key: str) -> KeyPath:
+    """A rule's own key if it has one, or else the policy's."""
+    is_own = rule < len(retry.rules) and retry.rules[rule].given(key)
+    return ("retry", "rules", rule, key) if is_own else ("retry", key)
+
+
+def _attempts_within(rule: Rule, total: float) -> int:
+    """At best: every fault is instant, and jitter shortens every wait all it can."""
+    attempts, waits, waited = 1 + (rule.action == "retry_now"), 1, 0.0
+    while (
+        attempts < rule.max_attempts and (waited := waited + rule.backoff.delay(waits, 1)) < total
+    ):
+        attempts, waits = attempts + 1, waits + 1
+    return attempts
 
 
 def warnings(config: Config, table: RouteTable) -> list[Problem]:

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from retry_proxy.advice.faults import (
+from retry_proxy.advice.timeline import (
     LastingFault,
+    MakeRequest,
+    Timeline,
     lasting_faults,
+    spell_wait,
+    timeline,
     with_stand_ins,
 )
-from retry_proxy.advice.timeline import MakeRequest, Timeline, spell_wait, timeline
 from retry_proxy.config import effective, inherit
 from retry_proxy.config.combine import Config
 from retry_proxy.config.compiled import RouteConfig

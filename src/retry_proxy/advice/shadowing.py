@@ -8,7 +8,7 @@ from retry_proxy.http import heads
 from retry_proxy.http.matching import Match, Pattern, ValueTests, satisfies
 from retry_proxy.http.messages import Request
 from retry_proxy.http.outcome import Fault, GrpcStatus
-from retry_proxy.retry.rules import Rule
+from retry_proxy.retry.policy import Rule
 from retry_proxy.routing.matcher import Matcher
 
 Faults = set[int | GrpcStatus | Fault]

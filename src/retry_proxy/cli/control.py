@@ -17,7 +17,7 @@ from retry_proxy.cli import admin_client
 from retry_proxy.cli.flags import bad_flag
 from retry_proxy.cli.status import describe_overrides
 from retry_proxy.config.problems import printable
-from retry_proxy.features.control.controls import CONTROLS
+from retry_proxy.features.control.overrides import CONTROLS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

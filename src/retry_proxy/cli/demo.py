@@ -19,14 +19,14 @@ from retry_proxy.cli.terminal import run_until_stopped
 from retry_proxy.config.settings import Settings, parse_address, read_settings
 from retry_proxy.net.listener import Address
 from retry_proxy.service import Service
-from retry_proxy.simulator import shop, trial
+from retry_proxy.simulator import flaky, trial
 from retry_proxy.simulator.comparison import duration, percent
+from retry_proxy.simulator.flaky import Shop
 from retry_proxy.simulator.model import Behaviour, Outage
-from retry_proxy.simulator.shop import Shop
 from retry_proxy.simulator.trial import Request, Requests
 from retry_proxy.telemetry.log import Log
 
-ROUTES = Path(shop.__file__).with_name("demo.yaml")
+ROUTES = Path(flaky.__file__).with_name("demo.yaml")
 HOST = "127.0.0.1"
 RATE = 100  # requests a second
 
@@ -140,6 +140,6 @@ def _invite(upstream: str, proxy: str, admin: str) -> None:
         (f"curl -i -d x {proxy}/poison", "# a POST is never repeated: see X-Retry-Stopped"),
         (f"curl -s {admin}/metrics | grep successes", "# what the retries saved"),
     ]
-    query = f"curl -i -H 'Content-Type: application/json' -d '{shop.QUERY}' {proxy}/graphql"
+    query = f"curl -i -H 'Content-Type: application/json' -d '{flaky.QUERY}' {proxy}/graphql"
     lines = (f"  {line}" for line in (*terminal.table(commands, left=2), query))
     print("\nBoth are still serving; Ctrl-C stops them. Try:", *lines, sep="\n", flush=True)

@@ -26,9 +26,8 @@ from retry_proxy.config.load import load_file
 from retry_proxy.config.problems import printable
 from retry_proxy.config.values import LARGEST_PEEK, TOKEN, parse_method
 from retry_proxy.http import grpc, heads, paths
-from retry_proxy.http.body import Body
 from retry_proxy.http.heads import Field
-from retry_proxy.http.messages import Request, Response
+from retry_proxy.http.messages import Body, Request, Response
 from retry_proxy.net.url import encode_path
 
 _ANSWERS = {

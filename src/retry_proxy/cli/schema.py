@@ -6,9 +6,7 @@ Then start your file with this line:  # yaml-language-server: $schema=schema.jso
 """
 
 import argparse
-import json
-
-from retry_proxy.config.schema import json_schema
+from importlib.resources import files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,5 +14,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    print(json.dumps(json_schema(), indent=1))
+    print(files("retry_proxy.config").joinpath("schema.json").read_text("utf-8"), end="")
     return 0

@@ -40,7 +40,7 @@ class BackoffSection(Section):
         return self
 
 
-Backoff = Annotated[BackoffSection, only("base", "duration", {"const": 0})]
+Backoff = Annotated[BackoffSection, only("base")]
 
 
 class WhenSection(Section):

@@ -11,7 +11,7 @@ from pydantic import PlainValidator, ValidationInfo
 
 from retry_proxy.config import units
 from retry_proxy.config.problems import clip, suggest, unreadable
-from retry_proxy.config.section import ValueType, listed, only, text
+from retry_proxy.config.section import ValueType, listed, text
 from retry_proxy.config.values import HIDDEN, TOKEN, UNMATCHED
 from retry_proxy.net.url import Url, parse_url
 
@@ -150,13 +150,8 @@ Used = Annotated[
     Path, PlainValidator(_used), ValueType("recipe or file", show=lambda path: path.stem)
 ]
 OneUrl = Annotated[Url, ValueType("URL", _url, _show_url)]
-ONLY_URL = only("url", "URL")
 UpstreamChoice = Annotated[
     str | tuple[Url, ...],
     PlainValidator(_upstream),
-    ValueType(
-        "name, URL or list of URLs",
-        also=({"type": "array", "minItems": 1, "items": {"type": "string"}},),
-        show=_show_upstream,
-    ),
+    ValueType("name, URL or list of URLs", show=_show_upstream),
 ]

@@ -5,8 +5,6 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote
 
 from pydantic import Field, ValidationInfo, WrapValidator, field_validator, model_validator
-from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import core_schema
 
 from retry_proxy.config import values as v
 from retry_proxy.config.policy_schema import PolicySection
@@ -14,17 +12,13 @@ from retry_proxy.config.references import Name, RouteName, UpstreamChoice, Used
 from retry_proxy.config.section import (
     Choice,
     Many,
-    NameOr,
     OffOr,
-    Schema,
     Section,
     Words,
     as_key,
-    forms,
     key,
     not_by_name,
     only,
-    title,
 )
 from retry_proxy.config.settings import Listener
 from retry_proxy.config.upstream_schema import RequestHeadersSection, StoreSection, UpstreamSection
@@ -138,7 +132,9 @@ class RouteSection(Section):
     name: RouteName = key(..., "The route's label in metrics and logs.")
     match: MatchSection = key({}, "Conditions that must all hold; with none, any request.")
     upstream: UpstreamChoice = key(..., "A name under `upstreams`, a URL, or a list of URLs.")
-    policy: NameOr[PolicySection] = key("default", "A policy's name, or a policy written in place.")
+    policy: Annotated[PolicySection, only("extends")] = key(
+        "default", "A policy's name, or a policy written in place."
+    )
     use: Used | None = key(
         None, "Stands for the routes of a [recipe or file](recipes.md); no other key is needed."
     )
@@ -168,8 +164,8 @@ class RouteSection(Section):
         "(`wait`). `auto`: it gets one attempt if it does so right after its request.",
     )
     request_headers: RequestHeadersSection = key({}, "Changes to this route's requests.")
-    fallback: OffOr[Annotated[FallbackSection, only("upstream", "upstream", {"type": "array"})]] = (
-        key("off", "What serves when a transient fault lasts.")
+    fallback: OffOr[Annotated[FallbackSection, only("upstream")]] = key(
+        "off", "What serves when a transient fault lasts."
     )
     inject: Annotated[Many[InjectSection], not_by_name("share", "status", "error", "delay")] = key(
         [], "Faults to make up, for rehearsing an outage."
@@ -258,56 +254,3 @@ class FileSection(Section):
         if not routes:
             raise ValueError("there are no routes; add one with a name and an upstream")
         return routes
-
-
-def json_schema() -> Schema:
-    """For editors and the manual. It checks keys, choices and types, but not spellings."""
-    schema = FileSection.model_json_schema(
-        ref_template="#/definitions/{model}", schema_generator=_Generator
-    )
-    schema["definitions"] = schema.pop("$defs")
-    schema["patternProperties"] = {"^x-": {}}
-    route = schema["definitions"]["Route"]
-    route["if"], route["else"] = {"required": ["use"]}, {"required": route["required"]}
-    route["required"] = []
-    return {"$schema": "http://json-schema.org/draft-07/schema#", **schema, "title": "retry-proxy"}
-
-
-class _Generator(GenerateJsonSchema):
-    """Where our file differs from what pydantic assumes."""
-
-    def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
-        return value
-
-    def normalize_name(self, name: str) -> str:
-        return super().normalize_name(name).removesuffix("Section")
-
-    def model_fields_schema(self, schema: core_schema.ModelFieldsSchema) -> Schema:
-        return {"required": []} | super().model_fields_schema(schema)
-
-    def model_field_schema(self, schema: core_schema.ModelField) -> Schema:
-        """An optional key may be null, and a required list may not be empty."""
-        value = super().model_field_schema(schema)
-        if "default" in value:
-            default, ways = _as_yaml_reads(value.pop("default")), [*forms(value), {"type": "null"}]
-            return {"title": title(value), "default": default, "anyOf": ways}
-        ways = [each | {"minItems": 1} if "items" in each else each for each in forms(value)]
-        return {"title": title(value), "anyOf": ways}
-
-    def nullable_schema(self, schema: core_schema.NullableSchema) -> Schema:
-        return self.generate_inner(schema["schema"])
-
-    def dict_schema(self, schema: core_schema.DictSchema) -> Schema:
-        value = self.generate_inner(schema["values_schema"])
-        return {"title": f"{title(value)} by name", "type": "object", "additionalProperties": value}
-
-
-def _as_yaml_reads(default: Any) -> Any:
-    """The sections hold their defaults as text."""
-    if isinstance(default, dict):
-        return {key: _as_yaml_reads(value) for key, value in default.items()}
-    if isinstance(default, list):
-        return [_as_yaml_reads(item) for item in default]
-    if default in ("true", "false"):
-        return bool(default == "true")
-    return int(default) if isinstance(default, str) and default.isdigit() else default

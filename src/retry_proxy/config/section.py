@@ -1,11 +1,10 @@
 """What the file's schema is built from: types of value, sections, and short ways to write them.
 
-The loader sees every scalar as text, and a type's parser alone says how it is spelt. An editor
-sees YAML's numbers and booleans, so the JSON Schema allows those where the parser takes them.
+The loader sees every scalar as text, and a type's parser alone says how it is spelt. Each type
+names itself in pydantic's metadata, from which schema.json is derived.
 """
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
@@ -16,7 +15,6 @@ from pydantic import (
     ConfigDict,
     Field,
     GetCoreSchemaHandler,
-    GetJsonSchemaHandler,
     GetPydanticSchema,
     model_validator,
 )
@@ -27,11 +25,6 @@ from retry_proxy.config.document import BLANK, Quoted
 from retry_proxy.config.problems import suggest
 
 T = TypeVar("T")
-Schema = dict[str, Any]
-
-VARIABLE = {"title": "variable", "type": "string", "pattern": r"\$\{"}
-_SAMPLES = {"number": ("1", "200"), "boolean": ("true", "false")}
-_TEXT = {"type": "string"}
 
 
 class Public(str):
@@ -47,7 +40,6 @@ class ValueType:
     show: Callable[[Any], str] = str  # how `model_dump` writes a value, for `explain`
     words: tuple[str, ...] = ()  # what an editor offers
     only_words: bool = False
-    also: tuple[Schema, ...] = ()  # what it accepts besides a scalar
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
         if (parse := self.parse) is None:
@@ -55,15 +47,7 @@ class ValueType:
         else:
             schema = core_schema.no_info_plain_validator_function(lambda value: parse(text(value)))
         show = core_schema.plain_serializer_function_ser_schema(self._dump)
-        return {**schema, "serialization": show}
-
-    def __get_pydantic_json_schema__(self, *_: object) -> Schema:
-        types = [name for name, samples in _SAMPLES.items() if any(map(self._takes, samples))]
-        ways = spelt(self.words) if self.only_words else [{"type": "string"}]
-        ways += [{"enum": list(self.words)}] * bool(self.words and not self.only_words)
-        ways += [{"type": name} for name in types]
-        ways += [{"const": 0}] * ("number" not in types and self._takes("0"))
-        return {"title": self.name, "anyOf": [*ways, *self.also]}
+        return {**schema, "serialization": show, "metadata": {"declared_by": self}}
 
     def or_word(self, word: Literal["off", "auto"]) -> "ValueType":
         """The same type or a word. `off` is read as None, and `auto` stays that word."""
@@ -85,13 +69,6 @@ class ValueType:
         is_public = isinstance(value, int | float | range | None) or value in self.words
         return Public(self.show(value)) if is_public else self.show(value)
 
-    def _takes(self, sample: str) -> bool:
-        try:
-            (self.parse or str)(sample)
-        except ValueError:
-            return False
-        return True
-
 
 def text(value: Any) -> str:
     if not isinstance(value, str):
@@ -104,16 +81,6 @@ def text(value: Any) -> str:
 def verbatim(value: Any) -> str:
     """For text that is searched for, where a space inside quotes counts."""
     return str(value) if type(getattr(value, "written", value)) is Quoted else text(value)
-
-
-def spelt(words: Iterable[str]) -> list[Schema]:
-    """In any letter case, for which JSON Schema's patterns have no flag."""
-    listed = sorted(map(str, words))
-    synonyms = {"on": units.YES, "off": units.NO}
-    either = {each for word in listed for each in synonyms.get(word, [word])}
-    cases = re.sub("[a-z]", lambda each: f"[{each[0]}{each[0].upper()}]", "|".join(sorted(either)))
-    pattern = rf"^\s*(?:{cases.replace('_', '[-_]')})\s*$"
-    return [{"type": "string", "pattern": pattern}, {"enum": listed}, VARIABLE]
 
 
 def whole(least: int, most: int) -> ValueType:
@@ -198,27 +165,11 @@ class Shorthand:
     """A short way to write a list or a section."""
 
     expand: Callable[[Any], Any]  # gives the long form, before that is validated
-    title: str  # in the manual; {} stands for the long form's, or for that of a list's item
-    also: tuple[Schema, ...] = ()  # the short form in JSON Schema, besides a list's item alone
+    name: str
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
-        return core_schema.no_info_before_validator_function(self.expand, handler(source))
-
-    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> Schema:
-        long = handler(core)
-        item = long.get("items")
-        ways = [*forms(long), *(forms(item) if item else ()), *self.also]
-        return {"title": self.title.format(title(item or long)), "anyOf": ways}
-
-
-def title(schema: Schema) -> str:
-    """What the manual calls a value."""
-    return str(schema.get("title", "mapping"))
-
-
-def forms(schema: Schema) -> list[Schema]:
-    """The ways to write a value."""
-    return list(schema.get("anyOf", [schema]))
+        schema = core_schema.no_info_before_validator_function(self.expand, handler(source))
+        return {**schema, "metadata": {"declared_by": self}}
 
 
 def listed(value: Any) -> Any:
@@ -238,13 +189,9 @@ def _switch(value: Any) -> Any:
     return {} if word in units.YES else None if word in units.NO else value
 
 
-def only(key: str, name: str, *also: Schema) -> Shorthand:
+def only(key: str) -> Shorthand:
     """For a section that may be written as the value of its main key."""
-
-    def expand(value: Any) -> Any:
-        return value if isinstance(value, dict) else {key: value}
-
-    return Shorthand(expand, f"{name} or mapping", (_TEXT, *also))
+    return Shorthand(lambda value: value if isinstance(value, dict) else {key: value}, key)
 
 
 def not_by_name(*required: str) -> BeforeValidator:
@@ -259,12 +206,10 @@ def not_by_name(*required: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-ON_OR_OFF = Shorthand(_switch, "{}, on or off", (*spelt(["on", "off"]), {"type": "boolean"}))
-OFF = Shorthand(_switch, "{}, or off", (*spelt(["off"]), {"const": False}))
+ON_OR_OFF, OFF = Shorthand(_switch, "on or off"), Shorthand(_switch, "off")
 
-Many = Annotated[tuple[T, ...], Shorthand(listed, "list of {}")]
-Words = Annotated[tuple[T, ...], Shorthand(_split, "list of {}", (_TEXT, {"const": False}))]
+Many = Annotated[tuple[T, ...], Shorthand(listed, "list")]
+Words = Annotated[tuple[T, ...], Shorthand(_split, "words")]
 Switch = Annotated[T | None, ON_OR_OFF]
 # For a section that cannot be empty. `on` is read as `{}`, so that the section says what it lacks.
 OffOr = Annotated[T | None, OFF]
-NameOr = Annotated[T, only("extends", "name", {"type": ["number", "boolean"]})]

@@ -15,15 +15,18 @@ from pydantic import (
 
 from retry_proxy.config import values as v
 from retry_proxy.config.problems import require
-from retry_proxy.config.references import (
-    ONLY_URL,
-    EntryName,
-    File,
-    OneUrl,
-    distinct_urls,
-    split_urls,
+from retry_proxy.config.references import EntryName, File, OneUrl, distinct_urls, split_urls
+from retry_proxy.config.section import (
+    Choice,
+    Many,
+    OffOr,
+    Section,
+    ValueType,
+    Words,
+    key,
+    listed,
+    only,
 )
-from retry_proxy.config.section import Choice, Many, OffOr, Section, ValueType, Words, key, listed
 from retry_proxy.net.url import Url, parse_host, parse_proxy, parse_url
 from retry_proxy.protection.balancer import Balance
 from retry_proxy.store.client import StoreUrl
@@ -131,7 +134,7 @@ def _plain_entry() -> EntrySection:
 class UpstreamSection(Section):
     """A service, and how to reach it."""
 
-    urls: Annotated[Many[Annotated[EntrySection, ONLY_URL]], BeforeValidator(split_urls)] = key(
+    urls: Annotated[Many[Annotated[EntrySection, only("url")]], BeforeValidator(split_urls)] = key(
         ..., "`http://`, `https://` or `unix:PATH`; each may end in a base path."
     )
     addresses: Choice[Literal["auto", "each", "first"]] = key(

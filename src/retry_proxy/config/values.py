@@ -213,12 +213,7 @@ def _typed(value: Any) -> object:
     return literal
 
 
-JsonValue = Annotated[
-    object,
-    PlainValidator(_typed),
-    ValueType("any value", also=({"type": ["object", "array", "null"]},), show=lambda _: HIDDEN),
-]
-
+JsonValue = Annotated[object, PlainValidator(_typed), ValueType("any value", show=lambda _: HIDDEN)]
 
 _flag = ValueType("true or false", units.boolean, lambda flag: str(flag).lower(), ("on", "off"))
 Flag = Annotated[bool, _flag]
@@ -276,8 +271,7 @@ Regex = Annotated[Pattern, PlainValidator(_regex), ValueType("regex", show=_show
 HeaderName = Annotated[str, ValueType("header name", _header_name)]
 EditableHeader = Annotated[str, ValueType("header name", _editable_header)]
 HeaderValue = Annotated[str, ValueType("text", _header_value, _show_header_value)]
-_REGEX_FORM = {"type": "object", "properties": {"regex": {}}, "additionalProperties": False}
-_test = ValueType("text or regex", show=_show_header_value, also=(_REGEX_FORM,))
+_test = ValueType("text or regex", show=_show_header_value)
 _HeaderTest = Annotated[Wanted, PlainValidator(partial(_wanted, text)), _test]
 HeaderTests = Annotated[dict[HeaderName, _HeaderTest], AfterValidator(_distinct_headers)]
 _Text = Annotated[str, PlainValidator(_some_text), ValueType("text")]

@@ -11,7 +11,6 @@ from typing import cast
 from retry_proxy.downstream.parser import UNREADABLE, Head, HeadParser, Preface, refusal
 from retry_proxy.downstream.server import QUIET_FOR, DownstreamRequest, Server
 from retry_proxy.http import framing, heads, paths
-from retry_proxy.http.body import HIGH_WATER, WHOLE, Body, End
 from retry_proxy.http.framing import (
     END_OF_HEAD,
     NO_BODY,
@@ -22,7 +21,7 @@ from retry_proxy.http.framing import (
 )
 from retry_proxy.http.heads import NO_NAMES
 from retry_proxy.http.http2 import frames
-from retry_proxy.http.messages import Response
+from retry_proxy.http.messages import HIGH_WATER, WHOLE, Body, End, Response
 from retry_proxy.http.outcome import Abort, Reason
 from retry_proxy.net.flow import FlowControl
 from retry_proxy.net.timer import SocketTimer

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from retry_proxy.downstream.parser import MOST_FIELDS, refusal
 from retry_proxy.downstream.server import DownstreamRequest, Server
 from retry_proxy.http import grpc, heads
-from retry_proxy.http.body import HIGH_WATER, WHOLE, End
 from retry_proxy.http.framing import MOST_TRAILERS, NO_BODY, TooLarge
 from retry_proxy.http.heads import Field
 from retry_proxy.http.http2 import frames
 from retry_proxy.http.http2.session import Session, never_indexed, to_head
 from retry_proxy.http.http2.stream import Stream
-from retry_proxy.http.messages import Response, split_request
+from retry_proxy.http.messages import HIGH_WATER, WHOLE, End, Response, split_request
 from retry_proxy.http.outcome import Abort, Reason
 from retry_proxy.net.timer import SocketTimer
 from retry_proxy.net.tls import certificate_digest

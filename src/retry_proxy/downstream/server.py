@@ -5,8 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Protocol
 
-from retry_proxy.http.body import Body, End
-from retry_proxy.http.messages import CONTINUE, Request, Response
+from retry_proxy.http.messages import CONTINUE, Body, End, Request, Response
 from retry_proxy.http.outcome import Abort
 from retry_proxy.retry.policy import WireSettings
 

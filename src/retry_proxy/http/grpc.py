@@ -7,9 +7,8 @@ from math import ceil
 from urllib.parse import quote
 
 from retry_proxy.http import heads
-from retry_proxy.http.body import HIGH_WATER, Body
 from retry_proxy.http.heads import Field
-from retry_proxy.http.messages import Request, Response
+from retry_proxy.http.messages import HIGH_WATER, Body, Request, Response
 from retry_proxy.http.outcome import Failure, Fault, GrpcStatus, Outcome
 from retry_proxy.http.replay import Quota, Quotas, ReplayBody
 from retry_proxy.http.transport import Transport, UpstreamRequest

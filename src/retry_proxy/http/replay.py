@@ -12,8 +12,8 @@ from functools import partial
 from math import inf
 from typing import IO, TypeVar
 
-from retry_proxy.http.body import WHOLE, Body, Sink, UploadMeter
 from retry_proxy.http.heads import Field
+from retry_proxy.http.messages import WHOLE, Body, Sink, UploadMeter
 from retry_proxy.http.outcome import Abort, Reason
 from retry_proxy.net.flow import READ_SIZE
 from retry_proxy.net.timer import SocketTimeout

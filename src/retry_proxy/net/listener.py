@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from retry_proxy.net import descriptors
 from retry_proxy.net.descriptors import CLIENTS_SHARE, IdleConnections
-from retry_proxy.net.tasks import spawn
+from retry_proxy.net.timer import spawn
 from retry_proxy.net.url import is_loopback
 
 EVERYWHERE = "*"  # every interface, in IPv4 and IPv6

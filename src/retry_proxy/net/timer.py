@@ -1,15 +1,18 @@
-"""Timers that are cheap to put off, and timeouts that do not blame a peer for our own lag."""
+"""Timers that are cheap to put off, timeouts that excuse our own lag, and background tasks."""
 
 import asyncio
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from math import inf
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 HEARTBEAT = 0.005
 # The loop's clock moves in whole milliseconds, so a timer may be off by that much either way.
 CLOCK_SLACK = 0.002
+
+T = TypeVar("T")
 
 
 class Timer:
@@ -155,3 +158,19 @@ class Clock:
     def date_of(self, loop_time: float) -> str:
         unix = self.unix() + loop_time - self.now()
         return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix))
+
+
+def spawn(tasks: set[asyncio.Task[Any]], work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Start a task, which stays in `tasks` until it ends. The loop alone would not keep it."""
+    task = asyncio.create_task(work)
+    tasks.add(task)
+    task.add_done_callback(tasks.discard)
+    return task
+
+
+async def is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    if not event.is_set():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await event.wait()
+    return event.is_set()

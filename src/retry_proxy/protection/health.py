@@ -10,8 +10,7 @@ from math import inf
 from retry_proxy.http.outcome import Abort, Fault, Outcome
 from retry_proxy.http.transport import Transport
 from retry_proxy.net.names import FRESH_FOR, Name
-from retry_proxy.net.tasks import spawn
-from retry_proxy.net.timer import Clock, Timer
+from retry_proxy.net.timer import Clock, Timer, spawn
 from retry_proxy.protection.breaker import Breaker, BreakerSettings, State
 from retry_proxy.protection.budget import Crash
 from retry_proxy.protection.events import Events

@@ -8,9 +8,8 @@ from retry_proxy.downstream.server import ClientLimits, DownstreamRequest
 from retry_proxy.http.forwarding import HOP_LIMITED, hops_left
 from retry_proxy.http.messages import Request, Response
 from retry_proxy.http.outcome import Abort, Reason
-from retry_proxy.proxy.errors import ALLOW
-from retry_proxy.proxy.respond import finish_response, respond, respond_with_error
-from retry_proxy.retry.result import Result
+from retry_proxy.proxy.respond import ALLOW, finish_response, respond, respond_with_error
+from retry_proxy.retry.route import Result
 from retry_proxy.retry.state import RequestState
 from retry_proxy.routing.router import Router
 from retry_proxy.telemetry.recorder import Recorder

@@ -12,8 +12,8 @@ from retry_proxy.protection.admission import Admission
 from retry_proxy.protection.permit import Permit
 from retry_proxy.retry.classifier import Verdict
 from retry_proxy.retry.decide import FIRST_TRY, Retry
+from retry_proxy.retry.policy import Rule
 from retry_proxy.retry.reading import classify_arriving
-from retry_proxy.retry.rules import Rule
 from retry_proxy.retry.state import RequestState
 
 NOTABLE_WAIT = 0.1  # of a request's time

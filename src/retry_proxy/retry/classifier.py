@@ -11,9 +11,8 @@ from retry_proxy.http.content import Content, Reader
 from retry_proxy.http.heads import Field, number
 from retry_proxy.http.messages import Request, Response
 from retry_proxy.http.outcome import Outcome
-from retry_proxy.retry.policy import Policy, WireSettings
+from retry_proxy.retry.policy import Backoff, Policy, Rule, WireSettings
 from retry_proxy.retry.retry_after import least_wait
-from retry_proxy.retry.rules import Backoff, Rule
 
 # What makes a request repeatable. A key does so only at the upstream that saw it.
 RepeatableBy = Literal["method", "body", "key", "generated_key"]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from retry_proxy.http.outcome import Reason
 from retry_proxy.net.timer import CLOCK_SLACK
-from retry_proxy.retry.rules import Rule
+from retry_proxy.retry.policy import Rule
 
 RETRY_AFTER_JITTER = 0.2
 

@@ -7,7 +7,7 @@ from retry_proxy.retry.attempt import Attempt
 from retry_proxy.retry.classifier import CONDITIONAL_WRITES
 from retry_proxy.retry.decide import Situation, decide
 from retry_proxy.retry.hedge import Hedge, may_hedge
-from retry_proxy.retry.result import Result
+from retry_proxy.retry.route import Result
 from retry_proxy.retry.state import RequestState
 
 

@@ -4,9 +4,8 @@ import contextlib
 from collections.abc import Callable
 from math import inf
 
-from retry_proxy.http.body import Body
 from retry_proxy.http.content import Content, Reader, request_reader
-from retry_proxy.http.messages import Request, Response
+from retry_proxy.http.messages import Body, Request, Response
 from retry_proxy.http.outcome import Failure, Fault, Outcome
 from retry_proxy.net.timer import SocketTimeout
 from retry_proxy.retry.classifier import Verdict

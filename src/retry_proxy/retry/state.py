@@ -6,11 +6,10 @@ from functools import cached_property
 from math import inf
 
 from retry_proxy.http import heads
-from retry_proxy.http.body import Body
 from retry_proxy.http.content import Content
 from retry_proxy.http.heads import Field
 from retry_proxy.http.identity import Identity
-from retry_proxy.http.messages import DEADLINES, Request, Response
+from retry_proxy.http.messages import DEADLINES, Body, Request, Response
 from retry_proxy.http.outcome import Outcome
 from retry_proxy.http.replay import Quotas, ReplayBody
 from retry_proxy.net.timer import Clock

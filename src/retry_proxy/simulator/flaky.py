@@ -1,23 +1,32 @@
-"""A real server that acts out a `Model`, over the proxy's own HTTP/1 and HTTP/2."""
+"""A real server that acts out a `Model`, over the proxy's own HTTP/1 and HTTP/2; and the demo's."""
 
 import asyncio
 import contextlib
 import socket
 from functools import partial
 from math import inf
+from random import Random
+
+import aiohttp
 
 from retry_proxy.downstream.http1 import Connection
 from retry_proxy.downstream.server import ClientLimits, DownstreamRequest, Server
 from retry_proxy.http import grpc, paths
-from retry_proxy.http.body import WHOLE, Body
 from retry_proxy.http.http2 import frames
-from retry_proxy.http.messages import Request, Response
+from retry_proxy.http.messages import WHOLE, Body, Request, Response
 from retry_proxy.http.outcome import Abort, GrpcStatus
 from retry_proxy.net.listener import BACKLOG
 from retry_proxy.retry.policy import WireSettings
-from retry_proxy.simulator.model import Model, Reply, response_to, response_to_call
+from retry_proxy.simulator import trial
+from retry_proxy.simulator.model import Behaviour, Model, Reply, response_to, response_to_call
 
 _WIRE = WireSettings(False, "leave", rewrite_urls=False, rewrite_cookies=False)
+
+QUERY = '{"query": "{ stock }"}'
+
+_PATIENCE = aiohttp.ClientTimeout(total=15)
+_STOCK = '{"data": {"stock": 42}}\n'
+_THROTTLED = '{"errors": [{"message": "Throttled", "extensions": {"code": "THROTTLED"}}]}\n'
 
 
 class FlakyUpstream:
@@ -131,3 +140,43 @@ class FlakyUpstream:
             elif self._listener is None:
                 await self._listen(*self._address)
             await asyncio.sleep(max(0.001, outage.next_change(now) - self.now()))
+
+
+class Shop(FlakyUpstream):
+    """A flaky upstream that counts what reaches it, and at /graphql hides its failures in a 200."""
+
+    def __init__(self, behaviour: Behaviour) -> None:
+        super().__init__(Model(behaviour, Random(1)))
+        self.url = ""  # once it listens
+        self._expected: dict[str, trial.Request] = {}  # by number
+
+    async def meet(self, requests: trial.Requests, url: str) -> None:
+        """Send these to a URL that leads here, each at its time and on a new connection."""
+        self.restart_clock()
+        self._expected = {str(number): each for number, each in enumerate(requests)}
+        connector = aiohttp.TCPConnector(limit=0, force_close=True)
+        session = aiohttp.ClientSession(connector=connector, timeout=_PATIENCE)
+
+        async def send(number: str, request: trial.Request) -> None:
+            headers = {"Content-Type": "application/json", trial.NUMBER_HEADER: number}
+            data = QUERY if request.method == "POST" else None
+            await asyncio.sleep(request.sent - self.now())
+            with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+                async with session.request(request.method, url, headers=headers, data=data) as got:
+                    request.succeeded = got.ok and await got.text() != _THROTTLED
+            request.took = self.now() - request.sent
+
+        async with session, asyncio.TaskGroup() as clients:
+            for number, request in self._expected.items():
+                clients.create_task(send(number, request))
+
+    def _drain(self) -> None:
+        """As in a careful deploy, each open connection answers one more request, and closes."""
+
+    def _response(self, request: Request, reply: Reply) -> Response:
+        if expected := self._expected.get(request.header(trial.NUMBER_HEADER) or ""):
+            expected.arrivals.append((self.now(), reply.status))
+        if request.target != "/graphql":
+            return super()._response(request, reply)
+        text = _STOCK if reply.status == 200 else _THROTTLED
+        return Response.of(200, {"Content-Type": "application/json"}, text)

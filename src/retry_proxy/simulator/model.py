@@ -10,9 +10,8 @@ from random import Random
 from typing import Literal
 
 from retry_proxy.http import grpc
-from retry_proxy.http.body import Body, End
 from retry_proxy.http.heads import HeaderLookup
-from retry_proxy.http.messages import Response
+from retry_proxy.http.messages import Body, End, Response
 from retry_proxy.http.outcome import Failure, Fault, GrpcStatus
 
 POISON_PATH = "/poison"  # always fails

@@ -12,7 +12,7 @@ from retry_proxy.http.messages import Request
 from retry_proxy.http.outcome import Abort, BreakerOpen, Cause, GrpcStatus, Kind, Outcome, Reason
 from retry_proxy.protection.breaker import State
 from retry_proxy.protection.events import Events
-from retry_proxy.retry.result import Result
+from retry_proxy.retry.route import Result
 from retry_proxy.telemetry.log import Log
 from retry_proxy.telemetry.timings import Timings
 

@@ -10,10 +10,9 @@ from math import inf
 from typing import Protocol
 
 from retry_proxy.http import framing, heads
-from retry_proxy.http.body import WHOLE, Body, End
 from retry_proxy.http.framing import END_OF_HEAD, NO_BODY, ChunkedBody, Malformed, SizedBody
 from retry_proxy.http.heads import Field
-from retry_proxy.http.messages import Response
+from retry_proxy.http.messages import WHOLE, Body, End, Response
 from retry_proxy.http.outcome import Abort, Failure, Fault, MalformedResponse, Outcome, Reason
 from retry_proxy.http.transport import ConnectionHealth, UpstreamRequest
 from retry_proxy.net import tls

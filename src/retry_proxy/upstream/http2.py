@@ -8,12 +8,11 @@ from http.client import responses
 from math import inf
 
 from retry_proxy.http import grpc, heads, links
-from retry_proxy.http.body import HIGH_WATER, WHOLE, End
 from retry_proxy.http.heads import Field
 from retry_proxy.http.http2 import frames
 from retry_proxy.http.http2.session import MOST_STREAMS, Session, never_indexed, to_head
 from retry_proxy.http.http2.stream import Stream
-from retry_proxy.http.messages import Response
+from retry_proxy.http.messages import HIGH_WATER, WHOLE, End, Response
 from retry_proxy.http.outcome import Abort, Failure, Fault, MalformedResponse, Outcome
 from retry_proxy.http.transport import ABANDONED, PoolSettings, UpstreamRequest
 from retry_proxy.net import tls

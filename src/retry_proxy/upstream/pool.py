@@ -10,9 +10,8 @@ from retry_proxy.net.dialer import Dialer
 from retry_proxy.net.timer import ConnectTimeout
 from retry_proxy.net.url import Url
 from retry_proxy.protection.balancer import Outliers
-from retry_proxy.upstream.dialing import dial
+from retry_proxy.upstream.dialing import ProxiedConnection, dial
 from retry_proxy.upstream.http1 import Connection, describe
-from retry_proxy.upstream.http_proxy import ProxiedConnection
 
 if TYPE_CHECKING:
     from retry_proxy.upstream.http2_pool import Http2Pool

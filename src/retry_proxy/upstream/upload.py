@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from math import inf
 from typing import Protocol
 
-from retry_proxy.http.body import Sink, UploadMeter
 from retry_proxy.http.heads import Field
+from retry_proxy.http.messages import Sink, UploadMeter
 from retry_proxy.http.outcome import Abort
 from retry_proxy.http.transport import UpstreamRequest
 from retry_proxy.net.timer import SocketTimer

@@ -7,8 +7,14 @@ import time
 
 import pytest
 
-from retry_proxy.features.dedupe.record import Stage, decode_record, encode_record
-from retry_proxy.features.dedupe.records import FIRST_BYTES, Refused, Unavailable
+from retry_proxy.features.dedupe.records import (
+    FIRST_BYTES,
+    Refused,
+    Stage,
+    Unavailable,
+    decode_record,
+    encode_record,
+)
 from retry_proxy.features.dedupe.redis_records import RedisRecords
 from retry_proxy.features.dedupe.sqlite_records import SqliteRecords
 from tests.features.dedupe import frozen

@@ -8,7 +8,7 @@ import pytest
 from opentelemetry.trace import get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from retry_proxy.features.tracing.tracer import parent_in
+from retry_proxy.features.tracing.spans import parent_in
 from tests.features.tracing.collector import PARENT_ID, SAMPLED, TRACE_ID, UNSAMPLED
 from tests.support.process import cli, one_route, until
 from tests.support.upstream import reply

@@ -7,8 +7,7 @@ import asyncio
 from types import SimpleNamespace
 
 from retry_proxy.http import grpc
-from retry_proxy.http.body import Body, End
-from retry_proxy.http.messages import Response
+from retry_proxy.http.messages import Body, End, Response
 from retry_proxy.http.transport import Timeouts, UpstreamRequest
 from tests.tools.fuzz.links import field_value
 from tests.tools.fuzz.steered import run

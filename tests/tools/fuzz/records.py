@@ -6,7 +6,7 @@ import http.client
 import io
 from types import SimpleNamespace
 
-from retry_proxy.features.dedupe.record import decode_record, encode_record
+from retry_proxy.features.dedupe.records import decode_record, encode_record
 
 _START = b'0123456789abcdef0123456789abcdef{"lifetime_ms":1000,"fingerprint":"f",'
 _START += b'"request_body":{"size":0,"whole":true,"digest":"d"}'

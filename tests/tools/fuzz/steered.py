@@ -7,8 +7,7 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 from retry_proxy.admin.app import route_status
-from retry_proxy.features.control.controls import CONTROLS
-from retry_proxy.features.control.overrides import Control
+from retry_proxy.features.control.overrides import CONTROLS, Control
 from retry_proxy.http.replay import Quotas
 from retry_proxy.net.timer import Clock
 from retry_proxy.routing.builder import RouteBuilder

@@ -11,14 +11,14 @@ from retry_proxy.downstream import http2, parser
 from retry_proxy.features.control.api import ControlCalls
 from retry_proxy.features.dedupe import fingerprint
 from retry_proxy.features.fallback import last_good, request_json
-from retry_proxy.features.tracing import tracer as propagation
+from retry_proxy.features.tracing import spans as propagation
 from retry_proxy.features.tracing import variables
 from retry_proxy.http import content, grpc, heads, identity, links, matching, paths
 from retry_proxy.retry import resume
 from retry_proxy.retry.expression import Expression
-from retry_proxy.routing import upstreams
+from retry_proxy.routing import table as routing
 from retry_proxy.store import topic as notices
-from retry_proxy.upstream import http_proxy
+from retry_proxy.upstream import dialing
 from retry_proxy.upstream.http1 import Connection
 from tests.tools.fuzz import loader, targets
 
@@ -54,8 +54,8 @@ def test_a_target_holds_on_its_seeds(name):
         ("health", grpc, "_SERVING", b"\0\0\0\0\2\x08\2"),
         ("patterns", matching.Pattern, "segment_starts", lambda _: ["items"]),
         ("streams", content, "LONGEST_PREAMBLE", 1),
-        ("tunnels", http_proxy, "_refusal", lambda _: Mock(written=True)),
-        ("egress", upstreams, "proxy_bypass_environment", lambda *_: False),
+        ("tunnels", dialing, "_refusal", lambda _: Mock(written=True)),
+        ("egress", routing, "proxy_bypass_environment", lambda *_: False),
         ("references", document, "_variable", lambda *_: ""),
         ("forms", fingerprint, "_BOUNDARY", re.compile("never")),
         ("freshness", last_good, "_directives", lambda _: {}),

@@ -10,7 +10,7 @@ from opentelemetry.trace import get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from retry_proxy.features.tracing import spans as attributes
-from retry_proxy.features.tracing import tracer as propagation
+from retry_proxy.features.tracing import spans as propagation
 from retry_proxy.http.identity import LONGEST_PATH
 from retry_proxy.http.messages import Request
 from retry_proxy.net.url import parse_url

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from retry_proxy.net.url import parse_proxy, parse_url
-from retry_proxy.upstream.http_proxy import Tunnel
+from retry_proxy.upstream.dialing import Tunnel
 
 SEEDS = [
     b"HTTP/1.1 200 Connection established\r\n\r\n\0\0\0\4\r\n\r\n",

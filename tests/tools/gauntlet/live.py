@@ -8,8 +8,7 @@ from math import inf, isfinite
 from random import Random
 
 from retry_proxy.http import grpc
-from retry_proxy.http.body import Body
-from retry_proxy.http.messages import Response
+from retry_proxy.http.messages import Body, Response
 from retry_proxy.http.outcome import GrpcStatus
 from retry_proxy.http.replay import Quota, Quotas, ReplayBody
 from retry_proxy.http.transport import PoolSettings, Timeouts, UpstreamRequest

@@ -9,8 +9,7 @@ from aiohttp import web
 
 from retry_proxy.config import units
 from retry_proxy.config.problems import suggest
-from retry_proxy.features.control.controls import CONTROLS
-from retry_proxy.features.control.overrides import LONGEST, Control
+from retry_proxy.features.control.overrides import CONTROLS, LONGEST, Control
 from retry_proxy.http.heads import encode
 from retry_proxy.store.client import StoreError
 

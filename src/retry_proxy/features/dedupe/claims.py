@@ -11,21 +11,24 @@ from msgspec.structs import replace
 
 from retry_proxy.config.schema import LimitsSection
 from retry_proxy.features.dedupe.fingerprint import BodyDigest
-from retry_proxy.features.dedupe.record import (
+from retry_proxy.features.dedupe.records import (
+    FIRST_BYTES,
     Record,
+    Records,
+    Refused,
     Stage,
+    Stored,
     StoredResponse,
+    Unavailable,
     decode_record,
     encode_record,
 )
-from retry_proxy.features.dedupe.records import FIRST_BYTES, Records, Refused, Stored, Unavailable
 from retry_proxy.features.dedupe.redis_records import RedisRecords
 from retry_proxy.features.dedupe.sqlite_records import SqliteRecords
-from retry_proxy.http.body import HIGH_WATER
+from retry_proxy.http.messages import HIGH_WATER
 from retry_proxy.http.outcome import Abort, Reason
 from retry_proxy.http.replay import Quota
-from retry_proxy.net.tasks import is_set_within, spawn
-from retry_proxy.net.timer import Clock
+from retry_proxy.net.timer import Clock, is_set_within, spawn
 from retry_proxy.protection.live import Turn
 from retry_proxy.store.store import Store
 

@@ -14,10 +14,9 @@ from urllib.parse import unquote_plus
 import msgspec
 
 from retry_proxy.http import heads
-from retry_proxy.http.body import Body, UploadMeter
 from retry_proxy.http.heads import Field, encode
 from retry_proxy.http.identity import Identity, digest
-from retry_proxy.http.messages import CONTINUE, Request
+from retry_proxy.http.messages import CONTINUE, Body, Request, UploadMeter
 from retry_proxy.net.timer import SocketTimeout
 from retry_proxy.retry.reading import wait_for_body
 from retry_proxy.retry.state import RequestState

@@ -18,8 +18,7 @@ from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.features.dedupe import fingerprint
 from retry_proxy.features.dedupe.claims import LEASE, Claim, Claims
 from retry_proxy.features.dedupe.original import Original, longest_run, replay
-from retry_proxy.features.dedupe.record import Record, Stage
-from retry_proxy.features.dedupe.records import Unavailable
+from retry_proxy.features.dedupe.records import Record, Stage, Unavailable
 from retry_proxy.http import heads
 from retry_proxy.http.messages import Request
 from retry_proxy.http.outcome import Abort, Cause, Reason
@@ -27,8 +26,7 @@ from retry_proxy.protection.admission import Admission
 from retry_proxy.protection.endpoint import Endpoint
 from retry_proxy.protection.live import Turn
 from retry_proxy.retry.policy import Policy
-from retry_proxy.retry.result import Result
-from retry_proxy.retry.route import Serve
+from retry_proxy.retry.route import Result, Serve
 from retry_proxy.retry.state import RequestState
 
 _NO_RESPONSE = "a request with this idempotency key may have been carried out, and left no response"

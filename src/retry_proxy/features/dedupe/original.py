@@ -12,19 +12,17 @@ from math import inf
 from retry_proxy.config.policy_schema import DedupeSection
 from retry_proxy.features.dedupe.claims import Claim, Claims
 from retry_proxy.features.dedupe.fingerprint import BodyHash
-from retry_proxy.features.dedupe.record import StoredResponse
+from retry_proxy.features.dedupe.records import StoredResponse
 from retry_proxy.http import heads, links
-from retry_proxy.http.body import HIGH_WATER, Body, End, Sink
 from retry_proxy.http.heads import Field
 from retry_proxy.http.identity import digest
-from retry_proxy.http.messages import Response
+from retry_proxy.http.messages import HIGH_WATER, Body, End, Response, Sink
 from retry_proxy.http.outcome import Abort, Reason
 from retry_proxy.http.replay import Tee
 from retry_proxy.http.transport import Timeouts
 from retry_proxy.net.flow import READ_SIZE
 from retry_proxy.protection.endpoint import Endpoint
-from retry_proxy.retry.result import Result
-from retry_proxy.retry.route import Serve
+from retry_proxy.retry.route import Result, Serve
 from retry_proxy.retry.state import RequestState
 
 _REPLAYED = (b"X-Retry-Replayed", b"true")

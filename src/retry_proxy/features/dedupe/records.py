@@ -1,9 +1,116 @@
-"""What dedupe needs of the place where its records are kept: a file, or the store."""
+"""What is known of one idempotency key, the bytes that it is stored as, and what keeps those.
 
-from collections.abc import Awaitable
-from typing import NamedTuple, Protocol
+A record is one letter for its stage, 32 hexadecimal digits for its owner, a line of JSON, and the
+body of its response. Later releases must read it: they may add members to the JSON, which this one
+ignores, but change none.
+"""
+
+import json
+import re
+from collections.abc import Awaitable, Sequence
+from enum import Enum
+from operator import methodcaller
+from typing import Annotated, Any, NamedTuple, Protocol
+
+import msgspec
+
+from retry_proxy.features.dedupe.fingerprint import BodyDigest, Count
+from retry_proxy.http import heads
+from retry_proxy.http.heads import Field
+from retry_proxy.http.outcome import Reason
+
+_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_LINE = re.compile(r"[^\r\n\0]*")
+_REASONS = {reason.value: reason for reason in Reason}
+_JSON = json.JSONEncoder(separators=(",", ":"), default=methodcaller("decode", "latin-1"))
 
 FIRST_BYTES = 16384  # of a record that `put` finds, since thousands of calls may be under way
+
+
+class Stage(Enum):
+    """How far the request that has a key has got."""
+
+    RUNNING = "R"
+    FREE = "F"  # its owner has let go of the key without running the request
+    UNKNOWN = "U"  # the request may have run, and there is no response to give
+    DONE = "D"
+
+
+class StoredResponse(msgspec.Struct, weakref=True):
+    """The response that a key's duplicates are given."""
+
+    status: Annotated[int, msgspec.Meta(ge=200, le=999)]
+    phrase: bytes
+    headers: Sequence[Field]  # as the upstream sent them, with no link rewritten
+    length: Count | None  # as declared
+    size: int
+    body: bytes
+    trailers: Sequence[Field]
+    responder: str  # a digest of the URL that it came from
+    reason: Reason | None  # None if it was a success
+    from_fallback: bool
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    """Who has a key, for which request, and what came of it."""
+
+    stage: Stage
+    owner: str  # drawn at random for each claim
+    lifetime_ms: Count  # what it was written with; less what is left of that, it gives the age
+    fingerprint: str
+    body: BodyDigest = msgspec.field(name="request_body")
+    parts: dict[str, str] | None = None  # take the fingerprint's place, if the record has them
+    response: StoredResponse | None = None  # if it is done; last, so that it can be cut off
+
+    def differs_in(self, other: "Record") -> str | None:
+        """The part that shows it to be for another request. A body may not have been read whole."""
+        if self.parts is None or other.parts is None:
+            if self.fingerprint != other.fingerprint:
+                return "method, target or caller"
+        elif names := [name for name, part in other.parts.items() if self.parts.get(name) != part]:
+            return " and ".join(names)
+        are_whole = self.body.whole and other.body.whole
+        return "body" if are_whole and not self.body.matches(other.body) else None
+
+
+def encode_record(record: Record) -> bytes:
+    head = msgspec.to_builtins(record, builtin_types=[bytes])
+    body = head["response"].pop("body") if record.response else b""
+    line = head.pop("stage") + head.pop("owner") + _JSON.encode(head)
+    return b"%b\n%b" % (line.encode(), body)
+
+
+def decode_record(value: bytes) -> Record:
+    """Raises ValueError."""
+    line, _, body = value.partition(b"\n")
+    try:
+        start = line[:33].decode("ascii")
+        head = json.loads(line[33:]) | {"stage": start[:1], "owner": start[1:]}
+        head["response"] = _response(head["response"], body) if start[0] == "D" else None
+        return msgspec.convert(head, Record)
+    except (KeyError, TypeError, RecursionError) as error:
+        raise ValueError("not a record") from error
+
+
+def _response(head: Any, body: bytes) -> StoredResponse:
+    """It will be written to a client, so nothing may be in it that could end a line or a body."""
+    head |= {"body": body, "phrase": _bytes(_LINE, head["phrase"])}
+    for part in ("headers", "trailers"):
+        head[part] = [(_bytes(_NAME, name), _bytes(_LINE, value)) for name, value in head[part]]
+    head["reason"] = head["reason"] and _REASONS.get(head["reason"], Reason.NOT_TRANSIENT)
+    it = msgspec.convert(head, StoredResponse, builtin_types=[bytes])
+    named = ((name.lower(), value.strip(b" \t").lstrip(b"0")) for name, value in it.headers)
+    framing = {field for field in named if field[0] in heads.FRAMING}
+    declared = set() if it.length is None else {(b"content-length", b"%d" % it.length)}
+    if it.size != len(body) or (body and (framing != declared or it.length not in (None, it.size))):
+        raise ValueError("not a whole response")
+    return it
+
+
+def _bytes(pattern: re.Pattern[str], text: str) -> bytes:
+    if not pattern.fullmatch(text):
+        raise ValueError("not fit for a response's head")
+    return text.encode("latin-1")
 
 
 class Stored(NamedTuple):

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.http import heads
-from retry_proxy.http.body import End, Sink
-from retry_proxy.http.messages import Request, Response
+from retry_proxy.http.messages import End, Request, Response, Sink
 from retry_proxy.http.replay import Quota, Tee
 from retry_proxy.protection.endpoint import Endpoint
-from retry_proxy.retry.result import Result
+from retry_proxy.retry.route import Result
 from retry_proxy.retry.state import RequestState
 
 LARGEST = 1024 * 1024  # of one body

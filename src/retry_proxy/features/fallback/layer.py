@@ -7,14 +7,12 @@ from retry_proxy.config.compiled import RouteConfig, Upstream
 from retry_proxy.features.fallback.last_good import Key, LastGood, LastGoodCache
 from retry_proxy.features.fallback.request_json import set_fields
 from retry_proxy.http import grpc
-from retry_proxy.http.body import Body, End
-from retry_proxy.http.messages import Request, Response
+from retry_proxy.http.messages import Body, End, Request, Response
 from retry_proxy.http.outcome import Abort, GrpcStatus, Reason
 from retry_proxy.net.timer import CLOCK_SLACK
-from retry_proxy.retry.result import Result
-from retry_proxy.retry.route import Serve
+from retry_proxy.retry.route import Result, Serve
 from retry_proxy.retry.state import RequestState
-from retry_proxy.telemetry.families import layer_counter
+from retry_proxy.telemetry.metrics import layer_counter
 
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 _ERRORS = (500, 502, 503, 504)  # for which a stale response may stand in (RFC 5861, 4)

@@ -6,8 +6,7 @@ from collections.abc import Hashable
 from hashlib import blake2b
 from weakref import WeakValueDictionary
 
-from retry_proxy.net.tasks import is_set_within
-from retry_proxy.net.timer import Clock
+from retry_proxy.net.timer import Clock, is_set_within
 from retry_proxy.protection.pause import PauseQueue, Pauses, PauseSettings
 from retry_proxy.store.store import Store
 from retry_proxy.store.topic import Notice, Topic

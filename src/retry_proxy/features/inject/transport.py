@@ -12,7 +12,7 @@ from retry_proxy.http.paths import decoded_path
 from retry_proxy.http.transport import Transport, UpstreamRequest
 from retry_proxy.net.timer import Clock
 from retry_proxy.protection.events import Events
-from retry_proxy.telemetry.families import layer_counter
+from retry_proxy.telemetry.metrics import layer_counter
 
 Injections = Sequence[tuple[InjectSection, Match | None]]
 

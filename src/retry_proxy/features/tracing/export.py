@@ -20,7 +20,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from retry_proxy import __version__
 from retry_proxy.features.tracing.variables import Variables
-from retry_proxy.net.tasks import is_set_within
+from retry_proxy.net.timer import is_set_within
 from retry_proxy.retry.retry_after import least_wait
 from retry_proxy.telemetry.log import Log
 

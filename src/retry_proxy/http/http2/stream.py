@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Sequence
 from weakref import WeakKeyDictionary
 
-from retry_proxy.http.body import HIGH_WATER, Body, End
 from retry_proxy.http.heads import Field
 from retry_proxy.http.http2.session import Session
+from retry_proxy.http.messages import HIGH_WATER, Body, End
 from retry_proxy.net.timer import SocketTimeout
 
 WINDOW = 65_535  # the protocol's default: what a peer may send beyond what has been passed on
