@@ -74,18 +74,18 @@ class Service:
         observe = self._tracing.begin if self._tracing else None
         self._handler = Handler(router, self.metrics.unmatched, observe)
         self._tls = ClientTls(settings, log) if settings.tls_cert_file else None
-        self._listeners = Listeners(
+        self.listeners = Listeners(
             settings.listen, self._handler, self._tls, self._dialer, self._refuse
         )
-        self._reload_wanted = asyncio.Event()
-        self._hurry = asyncio.Event()
+        self.reload_wanted = asyncio.Event()
+        self.hurry = asyncio.Event()  # makes `stop` wait no longer
 
     async def start(self) -> None:
         """Raises ConfigError."""
         settings = self._settings
         app = admin_app(
             self.metrics,
-            lambda: not self._listeners.closing,
+            lambda: not self.listeners.closing,
             self._control,
             settings.token,
             self.settings_of,
@@ -96,13 +96,11 @@ class Service:
         if (fleet := self._handler.router.fleet) is not None:
             await fleet.ready()
         own = self._handler.router.table.listeners
-        with self._listeners.changing_to(own), explained(settings.admin_listen, "--admin-listen"):
+        with self.listeners.changing_to(own), explained(settings.admin_listen, "--admin-listen"):
             self._admin_listener = Listener(settings.admin_listen, self._admin.server)
-        self.addresses = self._listeners.addresses
+        self.addresses = self.listeners.addresses
         self.admin_addresses = self._admin_listener.addresses
-        self._watchers = [asyncio.create_task(self._watch())]
-        if self._tls is not None:
-            self._watchers.append(asyncio.create_task(self._tls.watch(POLL_EVERY)))
+        self._watcher = asyncio.create_task(self._watch())
         self._log.event(
             "info",
             "started",
@@ -120,29 +118,18 @@ class Service:
         names = [each.name for each in config.file.routes]
         return effective.flatten(config, names.index(route)) if route in names else {}
 
-    def ask_for_reload(self) -> None:
-        self._reload_wanted.set()
-
-    def shed_clients(self) -> None:
-        self._listeners.shed_clients()
-
-    def hurry(self) -> None:
-        """Make `stop` wait no longer."""
-        self._hurry.set()
-
     async def stop(self, delay: float) -> None:
         """Turn unready, serve on for the delay, then drain. Whoever still waits gets 503."""
-        listeners, handler = self._listeners, self._handler
+        listeners, handler = self.listeners, self._handler
         background = handler.router.background
         listeners.announce_close()
         self._log.event("info", "stopping", in_flight=handler.in_flight + len(background))
-        await is_set_within(self._hurry, delay)
+        await is_set_within(self.hurry, delay)
         listeners.close()
-        for watcher in self._watchers:
-            watcher.cancel()
+        self._watcher.cancel()
         began = self._clock.now()
         while (waited := self._clock.now() - began) < self._settings.shutdown_timeout:
-            if await is_set_within(self._hurry, DRAIN_POLL):
+            if await is_set_within(self.hurry, DRAIN_POLL):
                 break
             if not (listeners.clients() or background or (self._tls and self._tls.handshakes)):
                 break
@@ -173,11 +160,13 @@ class Service:
         return b"" if self._tls else last_response(response, lines)
 
     async def _watch(self) -> None:
-        while self._has_file:
-            asked = await is_set_within(self._reload_wanted, POLL_EVERY)
-            if asked or await asyncio.to_thread(self._file.has_changed):
-                self._reload_wanted.clear()
+        while self._has_file or self._tls:
+            asked = await is_set_within(self.reload_wanted, POLL_EVERY)
+            self.reload_wanted.clear()
+            if self._has_file and (asked or await asyncio.to_thread(self._file.has_changed)):
                 await self._reload()
+            if self._tls is not None:
+                await self._tls.follow_files()
 
     async def _reload(self) -> None:
         """A failure changes nothing."""
@@ -185,13 +174,12 @@ class Service:
             table, self._warnings, digest = await asyncio.to_thread(self._load)
             found = effective.changes(self._table.config, table.config)
             changes = await asyncio.to_thread(list, islice(found, LINES_A_SECOND))
-            with self._listeners.changing_to(table.listeners):
+            with self.listeners.changing_to(table.listeners):
                 router = self._route(table, self._handler.router)
         except Exception as error:
             self.metrics.reloaded(False)
-            cause = (
-                str(error) if isinstance(error, ConfigError | OSError) else describe_crash(error)
-            )
+            is_ours = not isinstance(error, ConfigError | OSError)
+            cause = describe_crash(error) if is_ours else str(error)
             self._log.event("error", "config_reloaded", result="failure", error=cause)
             return
         self._table = table
@@ -212,7 +200,7 @@ class Service:
         router.take_over(self._records)
         self._handler.use_router(router)
         self._follow_store()
-        for client in self._listeners.clients():
+        for client in self.listeners.clients():
             client.follow_limits()
         # Retired routes are old and hold cycles. Requests leave so little garbage that a full
         # collection would otherwise not come for hundreds of reloads.
@@ -263,13 +251,13 @@ async def serve(settings: Settings) -> None:
         if not delay.done():
             delay.set_result(0.0 if is_ctrl_c else settings.shutdown_delay)
         elif is_ctrl_c:  # some container runtimes send SIGTERM twice, and mean no hurry
-            service.hurry()
+            service.hurry.set()
 
     actions: dict[int, Callable[[], None]] = {
         signal.SIGTERM: partial(on_signal, False),
         signal.SIGINT: partial(on_signal, True),
-        signal.SIGHUP: service.ask_for_reload,
-        signal.SIGUSR1: service.shed_clients,
+        signal.SIGHUP: service.reload_wanted.set,
+        signal.SIGUSR1: service.listeners.shed_clients,
     }
     # Not the loop's own handlers: it ends by restoring the default, which a late signal would meet.
     for number in actions:

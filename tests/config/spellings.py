@@ -232,7 +232,7 @@ GOOD = [
         "route.inject",
         lambda route: [
             (each.share, each.status or each.error or each.delay)
-            for each in (injection.section for injection in route.inject)
+            for each, _ in route.inject
         ],
         {
             "{share: 20%, status: 503}": [(0.2, 503)],

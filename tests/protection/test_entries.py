@@ -18,7 +18,7 @@ def keyed(key, host="a", **more):
 
 
 def key_of(sent):
-    return heads.find(sent.fields, "authorization")
+    return heads.first_value(sent.lines, "authorization")
 
 
 def keys(request):

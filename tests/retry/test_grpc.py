@@ -27,7 +27,7 @@ def ends(status, pushback=None, **headers):
 
 
 def sent(request, name):
-    return [heads.find(each.fields, name) for each in request.sent]
+    return [heads.first_value(each.lines, name) for each in request.sent]
 
 
 OK, UNAVAILABLE = ends("ok"), ends("unavailable")

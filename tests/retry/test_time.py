@@ -23,7 +23,7 @@ async def test_a_clients_long_deadline_is_kept_and_passed_on():
     rig = Rig(script(REPORT, HANG))
     served, hung = [await rig.request(timeout=300) for _ in range(2)]
     assert (served.status, hung.reason, hung.took) == (200, "deadline", 300)
-    assert heads.find(served.sent[0].fields, "x-request-timeout-ms") == "300000"
+    assert heads.first_value(served.sent[0].lines, "x-request-timeout-ms") == "300000"
 
 
 @virtually

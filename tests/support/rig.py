@@ -154,7 +154,7 @@ class Transport:
         return None if self.rig.reachable(self.address or self.host) else Failure(Fault.CONNECT)
 
     async def send(self, message):
-        rig, number = self.rig, heads.find(message.fields, "x-number")
+        rig, number = self.rig, heads.first_value(message.lines, "x-number")
         if number is None:
             return await self.connect(message.deadline) or messages.Response(rig.probe_status, [])
         request = rig.started[int(number)]

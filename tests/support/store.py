@@ -84,7 +84,7 @@ class Server:
         store = Store(self.settings(**fields))
         store.start()
         try:
-            await store.known()
+            await store.known.wait()
             yield store
         finally:
             await store.close()

@@ -120,7 +120,7 @@ def route_status(recorder: Recorder, route: Route, control: Control) -> Status:
 def _url_status(endpoint: Endpoint, route: Route, attempts: list[Batch], seconds: float) -> Status:
     health = endpoint.health
     own = [batch for batch in attempts if batch.key[0] == health.label]
-    has_state = health.breaker is not None or health.forced is not None
+    has_state = health.settings.breaker is not None or health.forced is not None
 
     def condition(each: Health | Replica) -> Status:
         return {

@@ -72,10 +72,8 @@ def _sections(value: object, *path: str | int) -> Iterator[tuple[KeyPath, Sectio
 def _findings(section: Section, written: Any) -> Iterator[Finding]:
     match section:
         case TlsSection(verify=False):
-            yield (
-                ("verify",),
-                "anybody on the way can pose as this server; trust its CA with ca_file",
-            )
+            message = "anybody on the way can pose as this server; trust its CA with ca_file"
+            yield ("verify",), message
         case StoreSection(password=str(password)) if password:
             key = "password" if written.get("password") else "url"
             if not all(map(is_left_to_variables, listed(written[key]))):
@@ -297,10 +295,8 @@ def _in_route(route: RouteConfig) -> Iterator[Finding]:
         message = "a used route's path lies outside this, so it never matches; add strip_prefix"
         yield ("entry", "match", "prefix"), message
     if route.inject:
-        yield (
-            ("inject",),
-            "real requests meet these made-up faults; remove this after the rehearsal",
-        )
+        message = "real requests meet these made-up faults; remove this after the rehearsal"
+        yield ("inject",), message
 
 
 def _unused(config: Config) -> Iterator[Finding]:

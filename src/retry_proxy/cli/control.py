@@ -29,9 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--concurrency", metavar="N|off", help="override the upstream's throttle.concurrency")
     add("--for", dest="length", metavar="DURATION", help="how long those last (default: 15m)")
     add("--end", action="store_true", help="end the overrides")
-    add(
-        "--lift-pauses", action="store_true", help="stop waiting for any Retry-After that paused it"
-    )
+    add("--lift-pauses", action="store_true", help="end the pauses that a Retry-After began")
     add("--fleet", action="store_true", help="reach every proxy that shares this one's store")
     admin_client.add_address(parser)
     text = "a file with the token (default: RETRY_PROXY_ADMIN_TOKEN_FILE)"

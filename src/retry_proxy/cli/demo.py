@@ -109,11 +109,8 @@ async def _demo(options: argparse.Namespace) -> None:
 
 
 async def _play(this: Round, direct: Shop, proxied: Shop, proxy: str) -> None:
-    print(this.story)
-    print(
-        f"Sending it {len(this.methods)} requests direct, and as many through the proxy.",
-        flush=True,
-    )
+    sending = f"Sending it {len(this.methods)} requests direct, and as many through the proxy."
+    print(this.story, sending, sep="\n", flush=True)
     runs = [[Request(n / RATE, method) for n, method in enumerate(this.methods)] for _ in range(2)]
     async with asyncio.TaskGroup() as group:
         group.create_task(direct.meet(runs[0], direct.url + this.path))

@@ -39,34 +39,23 @@ _ANSWERS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="the YAML file")
-    parser.add_argument(
-        "method", type=flag_type(parse_method), metavar="METHOD", help="such as GET"
-    )
-    parser.add_argument(
-        "url",
-        type=flag_type(_target),
-        metavar="URL",
-        help="a path, or a URL to give a Host too, or the port of a route's own listener",
-    )
+    add, status = parser.add_argument, flag_type(partial(units.integer, least=200, most=599))
+    add("file", type=Path, metavar="FILE", help="the YAML file")
+    add("method", type=flag_type(parse_method), metavar="METHOD", help="such as GET")
+    text = "a path, or a URL to give a Host too, or the port of a route's own listener"
+    add("url", type=flag_type(_target), metavar="URL", help=text)
     header: dict[str, Any] = {"action": "append", "default": [], "metavar": "'NAME: VALUE'"}
     header["type"] = flag_type(_header)
     body: dict[str, Any] = {"type": _body, "metavar": "TEXT|@FILE"}
-    parser.add_argument("-H", "--header", **header, help="a request header; may be repeated")
-    parser.add_argument("-d", "--body", **body, help="the request's body")
-    parser.add_argument(
-        "--absolute", action="store_true", help="send the whole URL, as with HTTP_PROXY"
-    )
-    parser.add_argument(
-        "--response",
-        type=flag_type(partial(units.integer, least=200, most=599)),
-        metavar="STATUS",
-        help="show how the rules judge a sample response; 200 if only its other parts are given",
-    )
-    parser.add_argument("--response-header", **header, help="its header; may be repeated")
-    parser.add_argument("--response-body", **body, help="its body, compressed if a header says so")
+    add("-H", "--header", **header, help="a request header; may be repeated")
+    add("-d", "--body", **body, help="the request's body")
+    add("--absolute", action="store_true", help="send the whole URL, as with HTTP_PROXY")
+    text = "show how the rules judge a sample response; 200 if only its other parts are given"
+    add("--response", type=status, metavar="STATUS", help=text)
+    add("--response-header", **header, help="its header; may be repeated")
+    add("--response-body", **body, help="its body, compressed if a header says so")
     add_grpc_flags(parser, "send the request as a gRPC call", "the sample response's gRPC status")
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add("--json", action="store_true", help="print the result as JSON")
 
 
 def main(options: argparse.Namespace) -> int:
@@ -96,7 +85,7 @@ def main(options: argparse.Namespace) -> int:
 def _request(options: argparse.Namespace) -> Request:
     host, target = options.url
     fields = [*options.header, (b"Host", heads.encode(host or "localhost"))]  # the first wins
-    if grpc_error(options) and heads.find(fields, "content-type") is None:
+    if grpc_error(options) and all(name.lower() != b"content-type" for name, _ in fields):
         fields.append(grpc.CONTENT_TYPE)
     request = Request(options.method, target, fields, host if options.absolute else None)
     request.hop_by_hop = heads.named_by(heads.encode(request.header("connection") or ""))
@@ -187,6 +176,5 @@ def _body(text: str) -> bytes:
         with Path(text[1:]).open("rb") as file:
             return file.read(LARGEST_PEEK + 1)
     except OSError as error:
-        raise argparse.ArgumentTypeError(
-            f"cannot read the file: {error.strerror}; check the path"
-        ) from None
+        message = f"cannot read the file: {error.strerror}; check the path"
+        raise argparse.ArgumentTypeError(message) from None

@@ -35,12 +35,8 @@ def per_second(text: str) -> float:
 
 def add_grpc_flags(parser: argparse.ArgumentParser, calls: str, status: str) -> None:
     parser.add_argument("--grpc", action="store_true", help=calls)
-    parser.add_argument(
-        "--grpc-status",
-        type=flag_type(parse_grpc_status),
-        metavar="STATUS",
-        help=f"{status}, by name or number; implies --grpc",
-    )
+    parse, text = flag_type(parse_grpc_status), f"{status}, by name or number; implies --grpc"
+    parser.add_argument("--grpc-status", type=parse, metavar="STATUS", help=text)
 
 
 def grpc_error(options: argparse.Namespace) -> GrpcStatus | None:

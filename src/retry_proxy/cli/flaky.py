@@ -47,11 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, parse, default, metavar, text in _FLAGS:
         text += " (default: %(default)s)" if default else ""
         parser.add_argument(flag, type=parse, default=default, metavar=metavar, help=text)
-    parser.add_argument(
-        "--outage-kind",
-        choices=("refuse", "error", "hang"),
-        help="refuse connections (the default), answer only errors, or never answer",
-    )
+    text = "refuse connections (the default), answer only errors, or never answer"
+    parser.add_argument("--outage-kind", choices=("refuse", "error", "hang"), help=text)
     add_grpc_flags(parser, "serve gRPC calls", "the error status of calls (default: unavailable)")
 
 
@@ -100,9 +97,7 @@ def _outage(options: argparse.Namespace) -> Outage | None:
     length, after, every = options.outage, options.outage_after, options.outage_every
     if length is None:
         if (after, every, options.outage_kind) != (None, None, None):
-            raise bad_flag(
-                "--outage", "the other --outage flags need this one; add it: --outage 3s"
-            )
+            raise bad_flag("--outage", "the other --outage flags need this; add it: --outage 3s")
         return None
     if every is not None and every <= length:
         raise bad_flag("--outage-every", "this leaves no time between outages; make it longer")

@@ -75,14 +75,9 @@ def _rows(route: dict[str, Any]) -> Iterator[tuple[str, ...]]:
     for name, it in ((route["name"], route), *((f"  {url['url']}", url) for url in route["urls"])):
         pairs = zip(_FORMS, it["latest"].values(), strict=False)
         figures = ("-" if value is None else show(value) for show, value in pairs)
-        oldest, waiting = it.get("oldest_in_flight_seconds"), _counts(it.get("waiting", {}))
-        yield (
-            printable(name),
-            *figures,
-            f"{it['in_flight']:,}",
-            duration(oldest) if oldest else "",
-            waiting,
-        )
+        oldest = duration(age) if (age := it.get("oldest_in_flight_seconds")) else ""
+        waiting = _counts(it.get("waiting", {}))
+        yield printable(name), *figures, f"{it['in_flight']:,}", oldest, waiting
 
 
 def _remarks(route: dict[str, Any]) -> Iterator[str]:

@@ -10,12 +10,12 @@ from typing import Any, Literal, TextIO
 
 import uvloop
 
-_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+Style = Literal["bold", "dim", "red", "yellow"]
+
+_CODES = {"bold": 1, "dim": 2, "red": 31, "yellow": 33}
 
 
-def paint(
-    text: str, style: Literal["bold", "dim", "red", "green", "yellow"], stream: TextIO | None = None
-) -> str:
+def paint(text: str, style: Style, stream: TextIO | None = None) -> str:
     if not (stream or sys.stdout).isatty() or os.environ.get("NO_COLOR"):
         return text
     return f"\x1b[{_CODES[style]}m{text}\x1b[0m"

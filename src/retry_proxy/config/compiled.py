@@ -13,7 +13,7 @@ from retry_proxy.http import heads
 from retry_proxy.http.forwarding import Forwarding
 from retry_proxy.http.identity import Identity
 from retry_proxy.http.matching import Match, ValueTests, Wanted
-from retry_proxy.http.messages import Request, Response
+from retry_proxy.http.messages import Response
 from retry_proxy.http.transport import AUTO_IDLE, AUTO_TOTAL, PoolSettings, Timeouts
 from retry_proxy.net.url import Url
 from retry_proxy.protection.balancer import Balance
@@ -54,10 +54,6 @@ class Upstream:
     def passes(self, name: bytes) -> bool:
         """Whether the client's header of this name reaches every URL."""
         return all(entry.forwarding.passes(name) for entry in self.entries)
-
-    def objection_to(self, request: Request) -> str | None:
-        """Why the request may not be sent here as a fallback, in words for the log."""
-        return self.forwarding.objection_to(request)
 
     def at(self, urls: Iterable[Url]) -> "Upstream":
         """The same, at other URLs."""

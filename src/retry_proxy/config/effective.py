@@ -148,8 +148,5 @@ def _masked(dumped: Any, written: Any, hides_numbers: bool = False) -> Any:
         items = chain(written, repeat(None)) if isinstance(written, list) else repeat(written)
         return [_masked(*each, hides_numbers) for each in zip(dumped, items, strict=False)]
     dumped = Public("off") if dumped is None else dumped
-    return (
-        dumped
-        if isinstance(dumped, Public) and not hides_numbers
-        else _variables(written) or dumped
-    )
+    is_shown = isinstance(dumped, Public) and not hides_numbers
+    return dumped if is_shown else _variables(written) or dumped

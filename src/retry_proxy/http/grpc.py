@@ -58,12 +58,9 @@ def is_grpc(content_type: str | None) -> bool:
 
 def final_status(response: Response, trailers: Sequence[Field] = ()) -> GrpcStatus:
     """As the client reads it. A trailers-only response has it in the head."""
-    if (trailers := trailers or response.trailers) and trailers[0] == (
-        b"grpc-status",
-        b"0",
-    ):  # as most calls end
+    if (trailers := trailers or response.trailers) and trailers[0] == (b"grpc-status", b"0"):
         return OK
-    text = heads.find(trailers, "grpc-status") or response.header("grpc-status")
+    text = heads.first_value(heads.to_lines(trailers) + response.lines, "grpc-status")
     if text is None:
         return _BY_HTTP_STATUS.get(response.status, GrpcStatus.UNKNOWN)
     return _BY_NUMBER.get(text, GrpcStatus.UNKNOWN)

@@ -99,14 +99,6 @@ def remove(lines: bytes, names: frozenset[bytes]) -> bytes:
     return b"\r\n".join([line for line in each if line.partition(b":")[0].lower() not in names])
 
 
-def find(fields: Iterable[Field], name: str) -> str | None:
-    wanted = name.encode()
-    for field_name, value in fields:
-        if field_name.lower() == wanted:
-            return value.rstrip(b" \t").decode(errors="surrogateescape")
-    return None
-
-
 def without(fields: Iterable[Field], names: frozenset[bytes]) -> list[Field]:
     return [field for field in fields if field[0].lower() not in names]
 

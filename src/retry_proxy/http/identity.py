@@ -5,6 +5,7 @@ Digests are the same in every process, since proxies compare them through the st
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from operator import itemgetter
@@ -142,13 +143,7 @@ class Identity:
         return [*fields, (b":certificate", request.certificate or b"")]
 
     def _by_role(self, request: Request) -> _ByRole:
-        found: _ByRole = {
-            "caller": [],
-            "cookies": [],
-            "signature": [],
-            "unknown": [],
-            "nothing": [],
-        }
+        found: _ByRole = defaultdict(list)
         roles, hop_by_hop = self._roles, request.hop_by_hop
         for spelt, value in request.fields:
             if (name := spelt.lower()) not in hop_by_hop:

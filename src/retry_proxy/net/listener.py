@@ -44,10 +44,8 @@ class Address(NamedTuple):
 
     def overlaps(self, other: "Address") -> bool:
         """Whether both cannot be listened on, as far as that can be told without DNS."""
-        hosts = {"127.0.0.1" if host == "localhost" else host for host, _ in (self, other)}
-        one_family = EVERYWHERE in hosts or (":" in self.host) == (":" in other.host)
-        shared = len(hosts) == 1 or (one_family and not hosts.isdisjoint(_WILDCARDS))
-        return shared and self.port == other.port != 0
+        is_shared = self.is_reached_at(*other, True) or other.is_reached_at(*self, True)
+        return is_shared and self.port != 0
 
     def is_reached_at(self, host: str, port: int, is_ours: bool = False) -> bool:
         """Whether a connection to there would arrive at this listener.

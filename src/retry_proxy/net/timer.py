@@ -84,7 +84,9 @@ class SocketTimeout:
 
     async def __aexit__(self, *exception: Any) -> None:
         self._timer.close()
-        await self._timeout.__aexit__(*exception)
+        timeout = self._timeout
+        del self._timeout  # it refers to the task, whose traceback may lead back here
+        await timeout.__aexit__(*exception)
 
     def _expire(self) -> None:
         self._timeout.reschedule(-inf)  # takes effect after the tasks that the poll has woken

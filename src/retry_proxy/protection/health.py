@@ -64,10 +64,6 @@ class Health:
         self.retired = False
         self._name: Name | None = None  # which is followed from the first request on
 
-    @property
-    def breaker(self) -> BreakerSettings | None:
-        return self.settings.breaker
-
     def configure(self, label: str, settings: HealthSettings) -> None:
         self.label, self.settings = label, settings
         self._follow(settings.name if self._name or settings.probe_every else None)

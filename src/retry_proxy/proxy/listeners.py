@@ -31,6 +31,10 @@ class ClientTls:
         self._tls = self._files.load()
         self._log = log
         self.handshakes = 0  # under way. The server does not know these clients yet.
+        if not frames.is_installed():
+            # A client that insists on HTTP/2 gives up in the handshake, where we cannot see why.
+            message = f"TLS clients are not offered HTTP/2; for that, {frames.INSTALL}"
+            log.event("info", "http2_unavailable", message=message)
 
     def __call__(self, server: Callable[[], asyncio.Protocol]) -> asyncio.Protocol:
         def established() -> asyncio.Protocol:
@@ -40,18 +44,10 @@ class ClientTls:
         self.handshakes += 1
         return TlsTransport(self._tls, established, self._failed, HANDSHAKE_TIMEOUT)
 
-    async def watch(self, every: float) -> None:
-        if not frames.is_installed():
-            # A client that insists on HTTP/2 gives up in the handshake, where we cannot see why.
-            message = f"TLS clients are not offered HTTP/2; for that, {frames.INSTALL}"
-            self._log.event("info", "http2_unavailable", message=message)
-        while True:
-            await asyncio.sleep(every)
-            if await asyncio.to_thread(self._files.has_changed):
-                await self._reload()
-
-    async def _reload(self) -> None:
-        """A failure changes nothing."""
+    async def follow_files(self) -> None:
+        """Load them again if they have changed. A failure changes nothing."""
+        if not await asyncio.to_thread(self._files.has_changed):
+            return
         try:
             self._tls = await asyncio.to_thread(self._files.load)
         except (ConfigError, OSError) as error:

@@ -1,25 +1,21 @@
 """A JMESPath expression from the file, to be asked about bodies."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from retry_proxy.http.content import NOT_JSON, Content
 
 
+@dataclass(unsafe_hash=True)
 class Expression:
-    """Searches a body's JSON. Two are equal if their texts are."""
+    """Searches a body's JSON. Raises ValueError if the text is no expression."""
 
-    def __init__(self, text: str) -> None:
-        """Raises ValueError."""
+    text: str
+
+    def __post_init__(self) -> None:
         from retry_proxy.retry.interpreter import Interpreter  # only for a file that needs it
 
-        self.text = text
-        self.interpreter = Interpreter(text)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expression) and other.text == self.text
-
-    def __hash__(self) -> int:
-        return hash(self.text)
+        self.interpreter = Interpreter(self.text)
 
     def search(self, content: Content) -> Any:
         value = content.json()

@@ -20,11 +20,7 @@ from retry_proxy.config.compiled import (
 )
 from retry_proxy.config.policy_schema import DedupeSection
 from retry_proxy.config.problems import ConfigError, KeyPath, Problem
-from retry_proxy.config.schema import (
-    LimitsSection,
-    MatchSection,
-    RouteSection,
-)
+from retry_proxy.config.schema import LimitsSection, MatchSection, RouteSection
 from retry_proxy.config.upstream_schema import (
     EntrySection,
     RequestHeadersSection,
@@ -49,6 +45,10 @@ from retry_proxy.store.client import StoreSettings
 
 MOST_LISTENERS = 100
 
+_HONORS_KEYS = (
+    "dedupe is for an upstream that ignores keys, but retry.idempotency_key says "
+    "that this one honors them, so a request could run twice; turn one of them off"
+)
 _NEEDS_PREFIX = (
     "with dedupe, two services on one store would answer each other's requests; add prefix, "
     "with a name that is this service's own (prefix: retry-proxy keeps existing records)"
@@ -117,14 +117,15 @@ class _Compiler:
         for index, route in enumerate(config.file.routes):
             if route.listen is not None and route.listen not in self.listeners:
                 self._add_listener(route.listen, ("routes", index, "listen"))
-        self._upstreams = UpstreamCompiler(config, self._is_this_proxy, self._refuse)
+        self._proxies = getproxies_environment()
+        self._defaults = UpstreamSection.model_validate({"urls": "http://localhost"})
         self._has_many_upstreams = len({route.upstream for route in config.file.routes}) > 1
         self._policies: dict[int, tuple[Policy, DedupeSection | None]] = {}
 
     def route(self, index: int, section: RouteSection) -> RouteConfig:
         (policy, dedupe), path = self._policy(index), ("routes", index, "upstream")
         entry = self._config.entries.get(index)
-        upstream = self._upstreams.compile(section, section.upstream, path)
+        upstream = self._upstream(section, section.upstream, path)
         return RouteConfig(
             name=section.name,
             match=_match(section.match, entry, section.listen),
@@ -151,7 +152,7 @@ class _Compiler:
             if not store.given("prefix") and any(route.dedupe for route in routes):
                 self._refuse(("store",), _NEEDS_PREFIX)
             url, password = store.url[0], store.password or None
-            tls = self._upstreams.tls(store.tls, ("store",)) if url.scheme == "rediss" else None
+            tls = self._tls(store.tls, ("store",)) if url.scheme == "rediss" else None
             return StoreSettings(
                 url, password, store.prefix, store.timeout, store.cluster, tls, store.url[1:]
             )
@@ -198,7 +199,7 @@ class _Compiler:
         other, path = None, ("routes", index, "fallback", "upstream")
         if section.upstream is not None:
             edits = partial(edits_for, section, primary, policy.identity)
-            other = self._upstreams.compile(route, section.upstream, path, edits)
+            other = self._upstream(route, section.upstream, path, edits)
         return compile_fallback(section, primary, other, partial(self._refuse, path))
 
     def _policy(self, index: int) -> tuple[Policy, DedupeSection | None]:
@@ -208,55 +209,12 @@ class _Compiler:
         if merged.breaker and (unused := merged.breaker.unused()):
             self._refuse(("routes", index, "policy", "breaker"), unused)
         policy = compile_policy(merged)
-        if merged.dedupe:
-            from retry_proxy.features.dedupe.layer import objection_to
-
-            if words := objection_to(policy):
-                self._refuse(inherit.place(layers, ("dedupe",)) or (), words)
+        if merged.dedupe and policy.idempotency_key != "off":
+            self._refuse(inherit.place(layers, ("dedupe",)) or (), _HONORS_KEYS)
         self._policies[key] = policy, merged.dedupe
         return policy, merged.dedupe
 
-    def _refuse(self, path: KeyPath, message: str) -> None:
-        self.problems.append(self._config.problem(path, message))
-
-
-def _match(section: MatchSection, entry: RouteSection | None, listener: Address | None) -> Match:
-    """The entry with `use` has the first say. What it strips is no part of the route's paths."""
-    stripped = entry.stripped if entry else ""
-    hosts = (entry and entry.match.hosts) or section.hosts
-    within = None
-    if entry and entry.given("match"):
-        within = replace(_match(entry.match, None, listener), hosts=hosts)
-    return Match(
-        listener=listener,
-        within=within,
-        stripped=len(stripped),
-        prefix=stripped + unquote(section.prefix or "").rstrip("/"),
-        path=section.path and stripped + unquote(section.path),
-        regex=section.regex,
-        hosts=hosts,
-        methods=frozenset(section.methods),
-        headers=header_tests(section.headers),
-        query=tuple(section.query.items()),
-    )
-
-
-class UpstreamCompiler:
-    """Compiles the upstreams of one file, and tells `refuse` what is wrong with them."""
-
-    def __init__(
-        self,
-        config: Config,
-        is_this_proxy: Callable[[Url], bool],
-        refuse: Callable[[KeyPath, str], None],
-    ) -> None:
-        self._config = config
-        self._is_this_proxy = is_this_proxy
-        self._refuse = refuse
-        self._proxies = getproxies_environment()
-        self._defaults = UpstreamSection.model_validate({"urls": "http://localhost"})
-
-    def compile(
+    def _upstream(
         self,
         route: RouteSection,
         choice: str | tuple[Url, ...],
@@ -279,9 +237,8 @@ class UpstreamCompiler:
         throttle, pool = _throttle(section), self._pool(section, path)
         # Weights that are written are followed, whatever the load.
         is_weighted = any(each.weight and each.given("weight") for each in section.urls)
-        balance = (
-            "round_robin" if is_weighted and section.balance != "failover" else section.balance
-        )
+        in_turn = is_weighted and section.balance != "failover"
+        balance = "round_robin" if in_turn else section.balance
         path_probed, addresses, every = section.probe_path, section.addresses, section.probe_every
         return Upstream(name, entries, balance, path_probed, throttle, pool, addresses, every)
 
@@ -310,13 +267,13 @@ class UpstreamCompiler:
     def _pool(self, section: UpstreamSection, path: KeyPath) -> PoolSettings:
         tls, pool = None, section.pool
         if any(each.url.scheme == "https" for each in section.urls):
-            tls = self.tls(section.tls, path)
+            tls = self._tls(section.tls, path)
         head_limit = self._config.file.limits.header_size
         return PoolSettings(
             pool.idle, pool.idle_unsafe, pool.max_age, head_limit, tls, section.protocol
         )
 
-    def tls(self, section: TlsSection, owner: KeyPath) -> Tls | None:
+    def _tls(self, section: TlsSection, owner: KeyPath) -> Tls | None:
         """The store shares no context with an upstream, whose connections set their ALPN on it."""
         files = (section.ca_file, section.cert_file, section.key_file)
         try:
@@ -330,6 +287,30 @@ class UpstreamCompiler:
                 "unencrypted and belong to the certificate",
             )
             return None
+
+    def _refuse(self, path: KeyPath, message: str) -> None:
+        self.problems.append(self._config.problem(path, message))
+
+
+def _match(section: MatchSection, entry: RouteSection | None, listener: Address | None) -> Match:
+    """The entry with `use` has the first say. What it strips is no part of the route's paths."""
+    stripped = entry.stripped if entry else ""
+    hosts = (entry and entry.match.hosts) or section.hosts
+    within = None
+    if entry and entry.given("match"):
+        within = replace(_match(entry.match, None, listener), hosts=hosts)
+    return Match(
+        listener=listener,
+        within=within,
+        stripped=len(stripped),
+        prefix=stripped + unquote(section.prefix or "").rstrip("/"),
+        path=section.path and stripped + unquote(section.path),
+        regex=section.regex,
+        hosts=hosts,
+        methods=frozenset(section.methods),
+        headers=header_tests(section.headers),
+        query=tuple(section.query.items()),
+    )
 
 
 def _entry(

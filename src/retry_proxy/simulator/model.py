@@ -69,9 +69,7 @@ class Behaviour:
     outage: Outage | None = None
     quota: Quota | None = None
     capacity: float | None = None  # a second, of a FIFO queue that serves abandoned requests too
-    replay: "Callable[..., Reply] | None" = (
-        None  # in place of all that, given a request and the time
-    )
+    replay: "Callable[..., Reply] | None" = None  # in place of all that, by request and time
 
 
 @dataclass(frozen=True, slots=True)

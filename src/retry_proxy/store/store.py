@@ -103,7 +103,7 @@ class Store:
         self._pipelines: dict[tuple[str, float], Pipeline] = {}  # busy ones, by server and timeout
         self._tasks: set[asyncio.Task[Any]] = set()
         self._steps: set[asyncio.Task[Any]] = set()
-        self._known = asyncio.Event()
+        self.known = asyncio.Event()  # once the first heartbeat has succeeded or failed
         self._check_soon = asyncio.Event()  # brings the next heartbeat forward
         self._closed = False
         self._joined = -inf
@@ -155,10 +155,6 @@ class Store:
             report("info", "store_changed", state="up", members=self.members)
         elif report and self.error is not None:
             report("warning", "store_changed", state="down", error=self.error)
-
-    async def known(self) -> None:
-        """Wait for the first heartbeat to succeed or fail."""
-        await self._known.wait()
 
     def configure(self, settings: StoreSettings) -> None:
         if settings != self.settings:
@@ -239,7 +235,7 @@ class Store:
 
     async def _watch_evictions(self) -> None:
         counts: dict[str, int] = {}  # by each run of a server, which counts from zero
-        await self.known()
+        await self.known.wait()
         while True:
             with suppress(StoreError, KeyError):  # a store need not allow INFO, or say all this
                 for info in await self.client.info() if self.up else ():
@@ -253,9 +249,9 @@ class Store:
             await asyncio.sleep(INSPECT_EVERY)
 
     def _note(self, error: str | None) -> None:
-        is_news = self.up != (error is None) or not self._known.is_set()
+        is_news = self.up != (error is None) or not self.known.is_set()
         self.up, self.error = error is None, error
-        self._known.set()
+        self.known.set()
         if is_news:
             self.report_to(self._report)
 

@@ -61,7 +61,7 @@ class Topic:
 
     async def _listen(self, hear: Callable[[Notice, float], None]) -> None:
         store, after, source = self._store, b"0", None
-        await store.known()
+        await store.known.wait()
         while True:
             if source != (store.settings.url, self._key()):  # a reload may lead to another stream
                 after, source = b"0", (store.settings.url, self._key())

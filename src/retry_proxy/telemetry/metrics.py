@@ -84,9 +84,8 @@ def attempts_total(counts: Recorder, route: Route) -> Rows:
     own = [each.health.label for each in route.admission.endpoints]
     usual = product(own, (Kind.FIRST, Kind.RETRY), _USUAL_RESULTS)
     zeros = {(url, kind, *result): 0 for url, kind, result in usual}
-    for (url, kind, result, status), count in (
-        zeros | counts.attempts.count_by(slice(None))
-    ).items():
+    attempts = zeros | counts.attempts.count_by(slice(None))
+    for (url, kind, result, status), count in attempts.items():
         if url in urls:
             yield (url, kind, result, str(status or "")), count
 
@@ -106,9 +105,8 @@ def final_failures_total(counts: Recorder, route: Route | None) -> Rows:
 
 @family("counter", "code", help="Requests by status; 499 if the client left.", unmatched=True)
 def requests_total(counts: Recorder, route: Route | None) -> Rows:
-    codes = dict.fromkeys(_USUAL_CODES if route else (400, 404), 0) | counts.requests.count_by(
-        STATUS
-    )
+    codes = dict.fromkeys(_USUAL_CODES if route else (400, 404), 0)
+    codes |= counts.requests.count_by(STATUS)
     return (((str(code),), count) for code, count in codes.items())
 
 
@@ -168,7 +166,7 @@ def endpoints(_: Recorder, route: Route) -> Rows:
 
 
 def _breakers(route: Route) -> Iterator[tuple[Health, State]]:
-    return product((each.health for each in route.endpoints if each.health.breaker), State)
+    return product((each.health for each in route.endpoints if each.health.settings.breaker), State)
 
 
 class Metrics:

@@ -89,9 +89,7 @@ class Recorder(Events):
     ) -> None:
         """Count a request, once. It has no result if it was answered before the engine saw it."""
         self.in_flight.pop(request, None)
-        method = (
-            request.method if request.method in _METHODS else "OTHER"
-        )  # a client may invent any
+        method = request.method if request.method in _METHODS else "OTHER"  # any may be invented
         if result is None:
             took, repeatable_by = 0.0, None
         else:

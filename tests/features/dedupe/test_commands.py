@@ -50,14 +50,7 @@ def test_dedupe_in_a_store_needs_a_prefix(command, prefix, loads):
     assert command("check", more=f"dedupe: off{more}")[0] == 0
 
 
-def test_explain_says_whether_dedupe_applies_and_that_it_makes_nothing_repeatable(command):
-    keyed = ("explain", "POST", "/", "-H", "Request-Id: 1")
-    _, text = command(*keyed)
-    assert "dedupe yes, for 2h a copy with the same Request-Id gets the first one's" in text
-    assert "is ignored" not in text
-    report = json.loads(command(*keyed, "--json")[1])
-    assert report["dedupe"] == {"applies": True, "ttl_seconds": 7200}
+def test_explain_shows_dedupes_settings_and_that_it_makes_nothing_repeatable(command):
+    report = json.loads(command("explain", "POST", "/", "-H", "Request-Id: 1", "--json")[1])
+    assert {each["key"]: each["value"] for each in report["settings"]}["dedupe.ttl"] == "2h"
     assert not report["safe_to_repeat"]
-    for request in (("POST", "/"), ("GET", *keyed[2:])):
-        _, text = command("explain", *request)
-        assert "dedupe no, only a write with the header Request-Id" in text

@@ -80,5 +80,6 @@ def _agreed(parser, start, lines):
     for name in NAMES | KEPT:
         values = [value for each, value in lowered if each == name]
         assert noted.get(name) == (b", ".join(values) if values else None)
-        assert heads.first_value(lines, name.decode()) == heads.find(fields, name.decode())
+        first = values[0].rstrip(b" \t").decode(errors="surrogateescape") if values else None
+        assert heads.first_value(lines, name.decode()) == first
     return lowered

@@ -35,9 +35,7 @@ class Kind:
         """The value in its usual spelling; None if it is not one of this control's."""
         assert self.type.parse
         try:
-            return (
-                self.type.show(self.type.parse(str(value))) if type(value) in (str, int) else None
-            )
+            return self.type.show(self.type.parse(str(value)))
         except ValueError:
             return None
 

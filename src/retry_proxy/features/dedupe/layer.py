@@ -20,12 +20,10 @@ from retry_proxy.features.dedupe.claims import LEASE, Claim, Claims
 from retry_proxy.features.dedupe.original import Original, longest_run, replay
 from retry_proxy.features.dedupe.records import Record, Stage, Unavailable
 from retry_proxy.http import heads
-from retry_proxy.http.messages import Request
 from retry_proxy.http.outcome import Abort, Cause, Reason
 from retry_proxy.protection.admission import Admission
 from retry_proxy.protection.endpoint import Endpoint
 from retry_proxy.protection.live import Turn
-from retry_proxy.retry.policy import Policy
 from retry_proxy.retry.route import Result, Serve
 from retry_proxy.retry.state import RequestState
 
@@ -58,7 +56,9 @@ class Dedupe:
         self._host_counts = is_preserved or forwarding.mode != "keep"
 
     async def serve(self, state: RequestState) -> Result:
-        if not (key := key_of(state.request, self._header)):
+        # A read must not be frozen at its first response.
+        is_read = state.request.method in ("GET", "HEAD", "OPTIONS")
+        if is_read or not (key := heads.encode(state.request.header(self._header) or "")):
             return await self._inner(state)
         try:
             found = await self._claim_or_wait(state, key)
@@ -118,22 +118,6 @@ class Dedupe:
         if isinstance(watch.record, Unavailable):
             raise Unavailable(*watch.record.args)
         return watch.record
-
-
-def key_of(request: Request, header: str) -> bytes:
-    """Empty if dedupe leaves the request alone. A read must not be frozen at its first response."""
-    is_read = request.method in ("GET", "HEAD", "OPTIONS")
-    return b"" if is_read else heads.encode(request.header(header) or "")
-
-
-def objection_to(policy: Policy) -> str | None:
-    """Why a file may not have dedupe in this policy."""
-    if policy.idempotency_key == "off":
-        return None
-    return (
-        "dedupe is for an upstream that ignores keys, but retry.idempotency_key says "
-        "that this one honors them, so a request could run twice; turn one of them off"
-    )
 
 
 def _reused(part: str) -> Abort:

@@ -87,7 +87,9 @@ class SqliteRecords:
         self._committer: asyncio.Task[None] | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="dedupe")
         try:
-            self._db = self._open()
+            file.parent.mkdir(0o700, parents=True, exist_ok=True)
+            file.touch(0o600)  # SQLite gives its log the same mode
+            self._db = connect(file)
         except (OSError, sqlite3.Error) as error:
             message = f"dedupe cannot keep its records here: {_explain(error)}"
             raise ConfigError.at(str(file), message) from None
@@ -103,11 +105,6 @@ class SqliteRecords:
 
     def close(self) -> None:
         self._thread.submit(self._db.close)
-
-    def _open(self) -> sqlite3.Connection:
-        self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
-        self._file.touch(0o600)  # SQLite gives its log the same mode
-        return connect(self._file)
 
     async def _commit_queue(self) -> None:
         while self._queue:

@@ -1,14 +1,13 @@
 """The latest good response to each GET, kept to serve when the upstream has failed."""
 
-import hashlib
 from collections import OrderedDict
-from itertools import chain, islice
+from itertools import islice
 from math import inf
-from operator import itemgetter
 from typing import NamedTuple
 
 from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.http import heads
+from retry_proxy.http.identity import digest, digest_of
 from retry_proxy.http.messages import End, Request, Response, Sink
 from retry_proxy.http.replay import Quota, Tee
 from retry_proxy.protection.endpoint import Endpoint
@@ -140,10 +139,9 @@ class LastGood:
         fields = identity.distinguishing(request)
         if forwarding.mode != "keep" and "x-forwarded-for" not in identity.ignored:
             fields.append((b"x-forwarded-for", request.peer()))  # the upstream is told of it
-        fields.sort(key=itemgetter(0))
         hashed = frozenset([(name, hash(value)) for name, value in fields])
         where = self._setup, heads.encode(f"{request.host}\n{request.target}")
-        return Key(_digest([where]), _digest(fields), hashed)
+        return Key(digest(where), digest_of(fields), hashed)
 
     def find(self, key: Key, state: RequestState, explain: bool = False) -> CachedResponse | None:
         if not _is_plain_get(state):
@@ -242,10 +240,4 @@ def _variant(request: Request, endpoint: Endpoint, response: Response) -> bytes:
     # A server that compresses does not always say that it varies by that.
     names = heads.listed(response.lines, b"vary") | {b"accept-encoding"}
     sent = heads.to_fields(endpoint.forwarding.lines(request))
-    named = [(name.lower(), value) for name, value in sent if name.lower() in names]
-    return _digest(sorted(named, key=itemgetter(0)))
-
-
-def _digest(fields: list[heads.Field]) -> bytes:
-    """No text that a client sends has a line feed in it, so none can pass for two fields."""
-    return hashlib.sha256(b"\n".join(chain.from_iterable(fields))).digest()
+    return digest_of([(name.lower(), value) for name, value in sent if name.lower() in names])

@@ -7,7 +7,7 @@ from retry_proxy.config.compiled import RouteConfig, Upstream
 from retry_proxy.features.fallback.last_good import Key, LastGood, LastGoodCache
 from retry_proxy.features.fallback.request_json import set_fields
 from retry_proxy.http import grpc
-from retry_proxy.http.messages import Body, End, Request, Response
+from retry_proxy.http.messages import Body, End, Response
 from retry_proxy.http.outcome import Abort, GrpcStatus, Reason
 from retry_proxy.net.timer import CLOCK_SLACK
 from retry_proxy.retry.route import Result, Serve
@@ -78,16 +78,13 @@ class Fallbacks:
     async def _move(self, state: RequestState, upstream: Upstream, failed: Result) -> Result:
         """The reason stays that of the route's own upstream."""
         assert self._other is not None
-        if objection := upstream.objection_to(state.request):
-            state.events.warn(
-                state.request, "fallback_skipped", fallback="upstream", error=objection
-            )
+        if objection := upstream.forwarding.objection_to(state.request):
+            _warn_skipped(state, objection)
         if not self._may_move(state) or state.clock.now() + CLOCK_SLACK >= state.client_deadline:
             return failed
         state.move(upstream.passes(state.classifier.key_header))
         if (fields := self._fallback.request_json) and not await set_fields(state, fields):
-            why = "limits.replay_memory has no room in which to change the body"
-            state.events.warn(state.request, "fallback_skipped", fallback="upstream", error=why)
+            _warn_skipped(state, "limits.replay_memory has no room in which to change the body")
             return failed
         result = await self._other(state)
         is_unsafe = result.abort is not None and state.may_have_run and not state.idempotent
@@ -111,21 +108,21 @@ class Fallbacks:
             and (state.idempotent or not state.may_have_run)
             and state.is_replayable()
             and not (state.attempts and state.request.may_have_left)
-            and upstream.objection_to(state.request) is None
+            and upstream.forwarding.objection_to(state.request) is None
         )
 
     def _static_for(self, state: RequestState, may_have_run: bool) -> Response | None:
-        response = static_response(self._config, state.request, state.repeatable_by == "body")
-        return None if response and may_have_run and response.is_refusal() else response
+        """Unless it would tell the client that a write was done, or that none can have been."""
+        if (static := self._fallback.response) is None or (may_have_run and static.is_refusal()):
+            return None
+        request = state.request
+        says_done = static.header("grpc-status") == "0" if request.is_grpc else static.status < 300
+        is_meant = request.method in _SAFE_METHODS or request.method in self._config.match.methods
+        return static if state.repeatable_by == "body" or is_meant or not says_done else None
 
 
-def static_response(config: RouteConfig, request: Request, only_reads: bool) -> Response | None:
-    """The fallback's, unless it would tell the client that a write has been done."""
-    if config.fallback is None or (response := config.fallback.response) is None:
-        return None
-    says_done = response.header("grpc-status") == "0" if request.is_grpc else response.status < 300
-    is_meant = request.method in _SAFE_METHODS or request.method in config.match.methods
-    return response if only_reads or is_meant or not says_done else None
+def _warn_skipped(state: RequestState, why: str) -> None:
+    state.events.warn(state.request, "fallback_skipped", fallback="upstream", error=why)
 
 
 def grpc_static(static: Response) -> Response:

@@ -28,7 +28,7 @@ class Fleet:
 
     async def ready(self) -> None:
         """Wait to learn of the pauses in force, but not for a store that is away."""
-        await self.store.known()
+        await self.store.known.wait()
         if self._listens:
             await is_set_within(self._topic.caught_up, self.store.settings.io_timeout)
 

@@ -142,10 +142,7 @@ class Trace:
         self._recorder.wait_ended(cause, took)
         if not self._server.end_time_unix_nano:  # under dedupe, the work can outlast the request
             began = time.time_ns() - round(took * 1e9)
-            about: dict[str, Any] = {
-                "retry_proxy.wait.cause": cause,
-                "retry_proxy.wait.duration": took,
-            }
+            about: Any = {"retry_proxy.wait.cause": cause, "retry_proxy.wait.duration": took}
             self._exporter.add_event(self._server, "wait", began, about)
 
     def finished(
