@@ -1,3 +1,3 @@
 """retry-proxy. The command and its file format are the interface; these modules are internal."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -231,8 +231,7 @@ GOOD = [
     (
         "route.inject",
         lambda route: [
-            (each.share, each.status or each.error or each.delay)
-            for each, _ in route.inject
+            (each.share, each.status or each.error or each.delay) for each, _ in route.inject
         ],
         {
             "{share: 20%, status: 503}": [(0.2, 503)],

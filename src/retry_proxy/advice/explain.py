@@ -20,7 +20,7 @@ from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.config.effective import variables_at
 from retry_proxy.config.problems import KeyPath, spell_key
 from retry_proxy.config.values import HIDDEN, masked_target
-from retry_proxy.features.fallback import explain as fallback
+from retry_proxy.features.fallback.settings import withheld
 from retry_proxy.http import paths
 from retry_proxy.http.content import request_reader
 from retry_proxy.http.messages import Response
@@ -73,7 +73,7 @@ class Explanation:
         self._destinations()
         self._repeatable()
         set_by_route = config.file.routes[index].request_headers.set
-        value, words = fallback.withheld(route, request, set_by_route)
+        value, words = withheld(route, request, set_by_route)
         self.facts.say("fallback", words, withheld=value)
         self.settings = list(self._settings())
         if sample and self._judge(sample):
@@ -158,7 +158,7 @@ class Explanation:
             "key": f"yes, it has the header {self._key}",
             "generated_key": f"yes, the proxy adds the header {self._key}",
             "conditional": f"no, repeating a conditional {method} could get a false 412",
-            "unsafe": f"no, {method} is not in retry.methods, and no {self._key} counts",
+            "unsafe": f"no, {method} is not in retry.methods, and no {self._key} is honored",
         }[because]
         notes = []
         for index, test in enumerate(() if repeatable else policy.safe_when):

@@ -1,14 +1,15 @@
 """Compiles a route's `fallback`: its static response, and what its upstream may be sent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from math import inf
 
-from retry_proxy.config.compiled import Fallback, Upstream
+from retry_proxy.config.compiled import Fallback, RouteConfig, Upstream
 from retry_proxy.config.schema import FallbackSection
 from retry_proxy.http.forwarding import Edits, Withheld
 from retry_proxy.http.heads import Field
 from retry_proxy.http.identity import Identity
-from retry_proxy.http.messages import Response
+from retry_proxy.http.matching import parameters
+from retry_proxy.http.messages import Request, Response
 from retry_proxy.net.url import Url
 
 _BODY_DIGESTS = ("content-md5", "content-digest", "repr-digest", "digest")
@@ -63,3 +64,26 @@ def _static(section: FallbackSection) -> Response:
     given = {name.lower() for name in section.headers}
     missing = {name: value for name, value in usual.items() if name.lower() not in given}
     return Response.of(section.status or 200, section.headers | missing, section.body or "")
+
+
+def withheld(
+    route: RouteConfig, request: Request, set_by_route: Container[str]
+) -> tuple[object, str]:
+    """For `explain`, as JSON and in words: what the fallback upstream does not get."""
+    if len(upstreams := route.upstreams()) == 1:
+        return None, ""
+    own, other = (each.forwarding for each in upstreams)
+    headers = [
+        name.decode()
+        for name, _ in request.fields
+        if any(each.forwarding.passes(name) for each in route.upstream.entries)
+        and not upstreams[1].passes(name)
+    ]
+    dropped = [each[0].decode() for each in own.added if each not in other.added]
+    headers = list(dict.fromkeys(headers + [name for name in dropped if name in set_by_route]))
+    target = other.withheld.from_target(request.target) if other.withheld else request.target
+    names = sorted(parameters(request.target).keys() - parameters(target).keys())
+    objection = other.objection_to(request)
+    listed = ", ".join([*headers, *(f"?{name}" for name in names)]) or "nothing"
+    words = f"cannot serve: {objection}" if objection else f"withheld from it: {listed}"
+    return {"headers": headers, "parameters": names, "objection": objection}, words
