@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from math import inf
@@ -34,10 +35,10 @@ class Kind:
     def read(self, value: object) -> str | None:
         """The value in its usual spelling; None if it is not one of this control's."""
         assert self.type.parse
-        try:
-            return self.type.show(self.type.parse(str(value)))
-        except ValueError:
-            return None
+        with suppress(ValueError):
+            if type(value) in (str, int):
+                return self.type.show(self.type.parse(str(value)))
+        return None
 
 
 def _attempt_timeout(route: RouteConfig, seconds: float | None) -> dict[str, Any]:
