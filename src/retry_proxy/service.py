@@ -25,6 +25,7 @@ from retry_proxy.config.watch import WatchedFile
 from retry_proxy.downstream.http1 import last_response
 from retry_proxy.downstream.server import QUIET_FOR
 from retry_proxy.features.control.overrides import Control
+from retry_proxy.http.http2 import frames
 from retry_proxy.http.messages import Request
 from retry_proxy.http.outcome import Abort, Reason
 from retry_proxy.net import descriptors
@@ -109,6 +110,10 @@ class Service:
             admin_listen=str(self.admin_addresses[0]),
             routes=len(self._handler.router.routes),
         )
+        if self._tls and not frames.is_installed():
+            # A client that insists on HTTP/2 gives up in the handshake, where we cannot see why.
+            message = f"TLS clients are not offered HTTP/2; for that, {frames.INSTALL}"
+            self._log.event("info", "http2_unavailable", message=message)
         self._warn()
         self._follow_store()
 
@@ -212,7 +217,7 @@ class Service:
         return Router(table, self._clock, self._dialer, self.metrics, previous, layer)
 
     def _warn(self) -> None:
-        for each in self._warnings:
+        for each in (each for each in self._warnings if not isinstance(each.message, check.Note)):
             self._log.event("warning", "config_warning", **each.fields(self._settings.config))
 
     def _follow_store(self) -> None:
@@ -233,7 +238,7 @@ class Service:
             # Beside a store, a file that is left from before still knows its keys.
             if os.path.exists(file := file_for(self._settings)) or table.store is None:
                 self._records = SqliteRecords(file, self._clock.unix, self._log.event)
-        warnings = check.warnings(config, table) if self._has_file else []
+        warnings = check.warnings_and_notes(config, table) if self._has_file else []
         return table, warnings, effective.digest(config)
 
 

@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from retry_proxy.advice import check as lint
-from retry_proxy.advice import shadowing
 from retry_proxy.config.problems import ConfigError
 from retry_proxy.http.matching import Match
 from retry_proxy.routing.table import compile_table
@@ -25,7 +24,7 @@ def rule(when, *others):
 
 def warnings(file):
     loaded = config(file)
-    return [each.message for each in lint.warnings(loaded, compile_table(loaded))]
+    return [each.message for each in lint.warnings_and_notes(loaded, compile_table(loaded))]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +119,7 @@ def test_a_sound_condition_is_left_alone(file):
     ids=lambda value: str(value)[-40:],
 )
 def test_a_route_for_any_host_is_a_note_and_no_warning(file, noted):
-    assert (len(lint.notes(config(file))), warnings(file)) == (noted, [])
+    assert list(map(type, warnings(file))) == [lint.Note] * noted
 
 
 @pytest.mark.parametrize(
@@ -142,8 +141,8 @@ def test_a_value_that_is_written_as_a_pattern_is_an_error_unless_its_line_allows
 def test_routes_that_are_told_apart_are_not_compared_in_pairs(key, monkeypatch):
     values = ((f"h{n}",) if key == "hosts" else (("a", str(n)),) for n in range(2000))
     matches, compared = [Match(**{key: each}) for each in values], []
-    monkeypatch.setattr(shadowing, "_covers", lambda *_: compared.append(1) or True)
-    assert (list(shadowing.shadowed([*matches, matches[7]])), compared) == ([(2000, 7)], [1])
+    monkeypatch.setattr(lint, "_covers", lambda *_: compared.append(1) or True)
+    assert (list(lint.shadowed([*matches, matches[7]])), compared) == ([(2000, 7)], [1])
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from tests.support.compiled import config
 def warnings(file):
     loaded = config(file, {"TOKEN": "x"})
     return [
-        (each.line, each.key, each.message) for each in lint.warnings(loaded, compile_table(loaded))
+        (each.line, each.key, each.message)
+        for each in lint.warnings_and_notes(loaded, compile_table(loaded))
     ]
 
 

@@ -6,7 +6,7 @@ from inspect import signature
 import pytest
 
 from retry_proxy.cli import main
-from retry_proxy.simulator.scenarios import DEFAULT, SCENARIOS
+from retry_proxy.simulator.trial import DEFAULT, SCENARIOS
 from tests.support.process import ROOT, cli
 
 MINIMAL = ROOT / "config" / "minimal.yaml"

@@ -104,7 +104,7 @@ class Generator(GenerateJsonSchema):
 def of_value(kind):
     def takes(sample):
         try:
-            (kind.parse or str)(sample)
+            kind.parse(sample)
         except ValueError:
             return False
         return True

@@ -8,7 +8,7 @@ import re
 
 import yaml
 
-from retry_proxy.config import inherit
+from retry_proxy.config.combine import DEFAULT
 from tests.config.json_schema import json_schema
 from tests.support.process import ROOT
 
@@ -45,7 +45,7 @@ def _table(name):
         rows += [
             (f"`{name}`", "<br>".join(f"`{key}: {_flow(value)}`" for key, value in keys.items()))
             for name, keys in presets.items()
-            if name != inherit.DEFAULT
+            if name != DEFAULT
         ]
     else:
         rows = [("Key", "Value", "Meaning"), ("---",) * 3]

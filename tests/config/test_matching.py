@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from retry_proxy.advice.shadowing import shadowed
+from retry_proxy.advice.check import shadowed
 from retry_proxy.http.messages import Request
 from retry_proxy.http.paths import decoded_path
 from tests.support.compiled import table

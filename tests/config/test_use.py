@@ -37,7 +37,7 @@ def load(tmp_path, monkeypatch):
             (tmp_path / f"{name}.yaml").write_text(content)
         config = load_file(tmp_path.joinpath("main.yaml").relative_to(tmp_path))
         table = compile_table(config)
-        check.warnings(config, table)
+        check.warnings_and_notes(config, table)
         return table
 
     return compiled

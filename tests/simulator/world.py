@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 from string import ascii_lowercase
@@ -31,7 +31,7 @@ class Model(model.Model):
             return special.reply(now)
         reply, waits = super().reply(now, path), getattr(self.behaviour, "error_waits", ())
         if waits and reply.status != 200:
-            return replace(reply, retry_after=self._random.choice(waits))
+            return reply._replace(retry_after=self._random.choice(waits))
         return reply
 
 

@@ -3,21 +3,20 @@
 import asyncio
 import weakref
 from types import SimpleNamespace
+from unittest.mock import Mock, patch
 
-from retry_proxy.features.dedupe.sqlite_records import SqliteRecords, connect
+from retry_proxy.features.dedupe import sqlite_records
 
 
-class InMemory(SqliteRecords):
+class InMemory(sqlite_records.SqliteRecords):
     """The real SQL, with no disk and no thread. `logged` has the error of each line of the log."""
 
     def __init__(self, now):
         self.logged = logged = []
-        super().__init__(None, now, lambda *_, file, error: logged.append(error))
+        weakref.finalize(self, (db := sqlite_records.connect(":memory:")).close)
+        with patch.object(sqlite_records, "connect", lambda _: db):
+            super().__init__(Mock(), now, lambda *_, file, error: logged.append(error))
         self.limit, self._thread = 2**30, SimpleNamespace(submit=self.submit)
-
-    def _open(self):
-        weakref.finalize(self, (db := connect(":memory:")).close)
-        return db
 
     @staticmethod
     def submit(work, *arguments):

@@ -15,7 +15,7 @@ from retry_proxy.net.names import Name
 from retry_proxy.net.timer import Clock
 from retry_proxy.protection.events import Events
 from retry_proxy.retry.route import Result
-from retry_proxy.routing.builder import RouteBuilder
+from retry_proxy.routing.router import RouteBuilder
 from retry_proxy.simulator import virtual
 from tests.support import compiled
 from tests.support.records import InMemory
@@ -61,7 +61,7 @@ class Sent:
     request: "Request"
     attempt: int
     kind: str
-    fields: list
+    lines: bytes
     address: str
     ended: float | None = None
     say: Say | None = None
@@ -158,7 +158,7 @@ class Transport:
         if number is None:
             return await self.connect(message.deadline) or messages.Response(rig.probe_status, [])
         request = rig.started[int(number)]
-        about = message.number, message.kind, message.fields, self.address
+        about = message.number, message.kind, message.lines, self.address
         sent = Sent(now(), self.host, request, *about)
         request.sent.append(sent)
         rig.sent.append(sent)

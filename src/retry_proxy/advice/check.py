@@ -5,14 +5,14 @@ a note, which does not.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from math import inf
 from typing import Any
+from urllib.parse import urlencode
 
-from retry_proxy.advice.shadowing import left_to_rules, shadowed
-from retry_proxy.config import inherit
-from retry_proxy.config.combine import Config
+from retry_proxy.config.combine import Config, Layer, origin
 from retry_proxy.config.compiled import RouteConfig, compile_rules
 from retry_proxy.config.document import is_left_to_variables
 from retry_proxy.config.policy_schema import RetrySection, SafeWhenSection, WhenSection
@@ -21,11 +21,14 @@ from retry_proxy.config.schema import MatchSection
 from retry_proxy.config.section import Section, as_key, listed
 from retry_proxy.config.units import spell_duration
 from retry_proxy.config.upstream_schema import RequestHeadersSection, StoreSection, TlsSection
+from retry_proxy.http import heads
 from retry_proxy.http.content import Content
 from retry_proxy.http.identity import is_credential
-from retry_proxy.http.matching import Wanted
-from retry_proxy.http.outcome import GRPC_FAILURES, GrpcStatus
+from retry_proxy.http.matching import Match, Pattern, ValueTests, Wanted, satisfies
+from retry_proxy.http.messages import Request
+from retry_proxy.http.outcome import GRPC_FAILURES, Fault, GrpcStatus
 from retry_proxy.retry.policy import Policy, Rule
+from retry_proxy.routing.matcher import Matcher
 from retry_proxy.routing.table import RouteTable
 
 # A server that had begun the work can send these, and so can a gateway that has lost its server.
@@ -44,10 +47,15 @@ MANY_ATTEMPTS = 6
 Risk = tuple[list[KeyPath], str]  # the keys of the policy that share the blame
 
 _ALLOWED = re.compile(rb"#\s*check:\s*allow\b")
+Faults = set[int | GrpcStatus | Fault]
 
 
 class Fatal(str):
-    """The message of an error. Any other is a warning's."""
+    """The message of an error."""
+
+
+class Note(str):
+    """The message of a note. One that is neither is a warning's."""
 
 
 def in_sections(config: Config) -> Iterator[Finding]:
@@ -149,9 +157,9 @@ def in_policies(config: Config, routes: Sequence[RouteConfig]) -> Iterator[Findi
         yield from ((_blame(stack, keys), message) for keys, message in risks)
 
 
-def _blame(stack: list[inherit.Layer], keys: list[KeyPath]) -> KeyPath:
+def _blame(stack: list[Layer], keys: list[KeyPath]) -> KeyPath:
     """Where the file last sets any of these keys; if it sets none, the route's policy."""
-    layers = ((inherit.origin(stack, key), key) for key in keys)
+    layers = ((origin(stack, key), key) for key in keys)
     found = [(layer, key) for layer, key in layers if layer and layer.path]
     layer, key = max(found, key=lambda each: stack.index(each[0]), default=(stack[-1], ()))
     return (*(layer.path or ()), *key)
@@ -228,41 +236,23 @@ def _attempts_within(rule: Rule, total: float) -> int:
     return attempts
 
 
-def warnings(config: Config, table: RouteTable) -> list[Problem]:
-    """Raises ConfigError if part of the file can never act."""
+def warnings_and_notes(config: Config, table: RouteTable) -> list[Problem]:
+    """Without those that `# check: allow` accepts. Raises ConfigError if a part can never act."""
     found = [*_unused(config), *in_sections(config), *_hidden_routes(config, table)]
     found += in_policies(config, table.routes)
     for index, route in enumerate(table.routes):
         found += ((("routes", index, *key), message) for key, message in _in_route(route))
-    problems = _as_problems(config, found)
-    if errors := [each for each in problems if isinstance(each.message, Fatal)]:
-        raise ConfigError(errors)
-    return problems
-
-
-def notes(config: Config) -> list[Problem]:
-    message = (
-        "whatever host an HTTP_PROXY client asks for, its request goes to this route's "
-        "upstream, credentials and all; list the hosts, or leave hosts out"
-    )
-    findings = (
-        (("routes", index, "match", "hosts"), message)
-        for index, route in enumerate(config.file.routes)
-        if any(host.partition(":")[0] == "*" for host in route.match.hosts)
-    )
-    return _as_problems(config, findings)
-
-
-def _as_problems(config: Config, findings: Iterable[Finding]) -> list[Problem]:
-    """In the order of the file, without those whose line says `# check: allow`."""
     problems: dict[Problem, None] = {}
     lines = cache(bytes.splitlines)
-    for path, message in findings:
+    for path, message in found:
         document, path = config.locate(path)
         problem = document.problem(path, message)
         if not (problem.line and _ALLOWED.search(lines(document.data)[problem.line - 1])):
             problems[problem] = None
-    return sorted(problems, key=Problem.order)
+    ordered = sorted(problems, key=Problem.order)
+    if errors := [each for each in ordered if isinstance(each.message, Fatal)]:
+        raise ConfigError(errors)
+    return ordered
 
 
 def _hidden_routes(config: Config, table: RouteTable) -> Iterator[Finding]:
@@ -294,6 +284,14 @@ def _in_route(route: RouteConfig) -> Iterator[Finding]:
     if match.within and not (outer.startswith(inner) or inner.startswith(outer)):
         message = "a used route's path lies outside this, so it never matches; add strip_prefix"
         yield ("entry", "match", "prefix"), message
+    if route.policy.breaker is None and any(each.probe_every for each in route.upstreams()):
+        yield (), "its upstream's probe_every acts through the breaker, which is off; turn that on"
+    if any(host.partition(":")[0] == "*" for host in match.hosts):
+        message = (
+            "whatever host an HTTP_PROXY client asks for, its request goes to this route's "
+            "upstream, credentials and all; list the hosts, or leave hosts out"
+        )
+        yield ("match", "hosts"), Note(message)
     if route.inject:
         message = "real requests meet these made-up faults; remove this after the rehearsal"
         yield ("inject",), message
@@ -307,3 +305,81 @@ def _unused(config: Config) -> Iterator[Finding]:
         for name in getattr(file, kind):
             if (*home, kind, name) not in used:
                 yield (kind, name), "no route uses this; name it in one, or remove it"
+
+
+def shadowed(matches: Sequence[Match]) -> Iterator[tuple[int, int]]:
+    """The position of each such route, and of the first that takes all its requests."""
+    matcher, reachable = Matcher(matches), 0  # a set of routes, as the matcher has them
+    by_regex: dict[Pattern | None, int] = defaultdict(int)
+    for index, match in enumerate(matches):
+        rivals = reachable & matcher.candidates(_example(match), match.path or match.prefix)
+        # Another regex can be known to take all its requests only if it has a single path.
+        for_path = matcher.regexes_for(match.path) if match.path else by_regex[None]
+        rivals &= for_path | by_regex[match.regex]
+        by_regex[match.regex] |= 1 << index
+        while rivals and not _covers(matches[first := (rivals & -rivals).bit_length() - 1], match):
+            rivals &= rivals - 1
+        if rivals:
+            yield index, first
+        else:
+            reachable |= 1 << index
+
+
+def _example(match: Match) -> Request:
+    """A route that takes all the requests of another is among the candidates for this one."""
+    fields = [(name.encode(), heads.encode(str(wanted))) for name, wanted in match.headers]
+    query = urlencode(match.query, errors="surrogateescape")
+    request = Request("GET", f"/?{query}", fields, match.hosts[0] if match.hosts else "")
+    request.listener = match.listener
+    return request
+
+
+def _covers(wide: Match, narrow: Match) -> bool:
+    """True only if certain: two different regexes are taken to match different paths.
+
+    The caller has seen to it that `wide`'s prefix lies above `narrow`'s.
+    """
+    if (wide.within, wide.stripped) != (narrow.within, narrow.stripped) and (
+        wide.within or wide.regex
+    ):
+        return False
+    if wide.path is not None and wide.path != narrow.path:
+        return False
+    if wide.regex not in (None, narrow.regex) and not (
+        wide.regex and narrow.path and wide.regex.search(narrow.path[wide.stripped :])
+    ):
+        return False
+    if wide.hosts and not (narrow.hosts and all(map(wide.has_host, narrow.hosts))):
+        return False
+    if wide.methods and not (narrow.methods and narrow.methods <= wide.methods):
+        return False
+    return _follow_from(wide.headers, narrow.headers) and _follow_from(wide.query, narrow.query)
+
+
+def _follow_from(wide: ValueTests, narrow: ValueTests) -> bool:
+    """Whether all that passes the narrow tests is certain to pass the wide ones."""
+    known = dict(narrow)
+    for name, wanted in wide:
+        if (given := known.get(name)) is None:
+            return False
+        is_one_value = isinstance(given, str) and given != "*"
+        if wanted not in ("*", given) and not (is_one_value and satisfies(str(given), wanted)):
+            return False
+    return True
+
+
+def left_to_rules(rules: Sequence[Rule]) -> Iterator[tuple[Rule, Faults]]:
+    """Each rule, with those of its statuses and errors that can still reach it."""
+    taken: dict[tuple[ValueTests, object], Faults] = {((), None): set()}
+    for rule in rules:
+        of_body = (rule.body, rule.json) if rule.tests_body else None
+        before = (
+            faults
+            for (headers, body), faults in taken.items()
+            if body in (None, of_body) and _follow_from(headers, rule.headers)
+        )
+        own: Faults = {*rule.statuses, *rule.grpc_statuses, *rule.errors}
+        yield rule, own.difference(*before)
+        if not rule.refusal:
+            taken.setdefault((rule.headers, of_body), set()).update(own - rule.errors)
+        taken[(), None].update(rule.errors)  # an error has no headers to test

@@ -14,8 +14,8 @@ from retry_proxy.advice.timeline import (
     timeline,
     with_stand_ins,
 )
-from retry_proxy.config import effective, inherit
-from retry_proxy.config.combine import Config
+from retry_proxy.config import effective
+from retry_proxy.config.combine import Config, origin, place
 from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.config.effective import variables_at
 from retry_proxy.config.problems import KeyPath, spell_key
@@ -68,7 +68,7 @@ class Explanation:
         if (found := self._find_route(port)) is None:
             return
         self._index, self._route = index, route = found
-        path = inherit.place(config.layers[index], ("retry", "idempotency_header"))
+        path = place(config.layers[index], ("retry", "idempotency_header"))
         self._key = (path and variables_at(config, *path)) or route.policy.idempotency_header
         self._destinations()
         self._repeatable()
@@ -176,7 +176,7 @@ class Explanation:
         entry, name = config.entries.get(index), variables_at(config, "routes", index, "name")
         hidden = (f"{entry.name}/", f"{name}/") if entry and entry.name and name else ("", "")
         for each in effective.settings_of(config, index):
-            layer = inherit.origin(config.layers[index], each.key)
+            layer = origin(config.layers[index], each.key)
             value = each.shown(config, hides_numbers=True)
             is_split = each.key[-1] in ("rules", "safe_when", "inject") and value != []
             for item, shown in enumerate(value if is_split else [value]):
@@ -201,7 +201,7 @@ class Explanation:
         reader.show(response.body, is_whole=True)
         self.response = facts = Facts(f"Sample response, {response.grpc_status or response.status}")
 
-        rules = inherit.place(config.layers[self._index], ("retry", "rules"))
+        rules = place(config.layers[self._index], ("retry", "rules"))
         statuses = "grpc_statuses" if response.grpc_status else "statuses"
         action = verdict.rule.action if verdict else None
         words = f"no rule, and is {'' if action == 'retry' else 'not '}in retry.{statuses}"

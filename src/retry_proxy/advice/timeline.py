@@ -8,6 +8,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from math import inf
+from typing import NamedTuple
 
 from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.config.units import spell_duration, spell_statuses
@@ -21,7 +22,7 @@ from retry_proxy.protection.events import Events
 from retry_proxy.retry.attempt import Attempt
 from retry_proxy.retry.policy import Policy, Rule, Rules
 from retry_proxy.retry.retry_after import WaitHeader
-from retry_proxy.routing.builder import RouteBuilder
+from retry_proxy.routing.router import RouteBuilder
 from retry_proxy.simulator import virtual
 
 ASKED_WAIT = 10  # seconds
@@ -36,8 +37,7 @@ FOREVER = 1e11  # seconds; longer than all of a policy's attempts and waits can 
 MakeRequest = Callable[[], Request]  # a new one each time, since a body is read once
 
 
-@dataclass(frozen=True, slots=True)
-class LastingFault:
+class LastingFault(NamedTuple):
     """What an upstream does to every attempt."""
 
     name: str

@@ -98,10 +98,12 @@ def _against(config: Config, options: argparse.Namespace) -> Iterator[Report]:
 def _check(file: Path) -> tuple[Config | None, Found]:
     try:
         config = load_file(file)
-        warnings = check.warnings(config, compile_table(config))
+        found = check.warnings_and_notes(config, compile_table(config))
     except ConfigError as error:
         return None, {"errors": error.problems, "warnings": [], "notes": []}
-    return config, {"errors": [], "warnings": warnings, "notes": check.notes(config)}
+    notes = [each for each in found if isinstance(each.message, check.Note)]
+    warnings = [each for each in found if not isinstance(each.message, check.Note)]
+    return config, {"errors": [], "warnings": warnings, "notes": notes}
 
 
 def _print(file: Path, routes: int, found: Found) -> None:

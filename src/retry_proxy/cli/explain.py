@@ -26,7 +26,6 @@ from retry_proxy.config.load import load_file
 from retry_proxy.config.problems import printable
 from retry_proxy.config.values import LARGEST_PEEK, TOKEN, parse_method
 from retry_proxy.http import grpc, heads, paths
-from retry_proxy.http.heads import Field
 from retry_proxy.http.messages import Body, Request, Response
 from retry_proxy.net.url import encode_path
 
@@ -161,7 +160,7 @@ def _target(text: str) -> tuple[str, str]:
     return host, encode_path(target.partition("#")[0])
 
 
-def _header(text: str) -> Field:
+def _header(text: str) -> heads.Field:
     name, colon, value = text.partition(":")
     if not (colon and TOKEN.fullmatch(name)):
         raise ValueError("expected 'Name: value', in quotes")

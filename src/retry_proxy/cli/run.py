@@ -18,7 +18,7 @@ from typing import Any
 
 import uvloop
 
-from retry_proxy.config.inherit import presets
+from retry_proxy.config.combine import presets
 from retry_proxy.config.problems import ConfigError, Problem
 from retry_proxy.config.settings import Settings, flag_of, read_settings
 

@@ -29,8 +29,7 @@ from retry_proxy.routing.table import compile_table
 from retry_proxy.simulator.chart import page, poster
 from retry_proxy.simulator.comparison import STEPS, Comparison, Routes, verdict
 from retry_proxy.simulator.run import unprotected
-from retry_proxy.simulator.scenarios import DEFAULT, SCENARIOS
-from retry_proxy.simulator.trial import Scenario
+from retry_proxy.simulator.trial import DEFAULT, SCENARIOS, Scenario
 
 # Virtual time is free, but requests, attempts and the probes that go by the clock are not.
 LONGEST_FLAG = 3600.0

@@ -1,27 +1,109 @@
-"""`use`: joins the routes of recipes and other files to those of the main file.
+"""`extends` and `use`: how policies are laid over each other, and files joined to the main one.
 
 Each file is checked by itself, so it keeps its own policies, and its problems keep their lines.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, reduce
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeGuard, TypeVar
 
-from retry_proxy.config import inherit
 from retry_proxy.config.document import Document
-from retry_proxy.config.inherit import Layer
-from retry_proxy.config.policy_schema import PolicySection
+from retry_proxy.config.policy_schema import BackoffSection, PolicySection
 from retry_proxy.config.problems import ConfigError, KeyPath, Problem
 from retry_proxy.config.schema import FileSection, RouteSection, UseSection
+from retry_proxy.config.section import Section
 from retry_proxy.config.upstream_schema import UpstreamSection, entries_at
 
+S = TypeVar("S", bound=Section)
+
+DEFAULT = "default"
 MOST_ROUTES = 20_000
 MOST_URLS = 50_000  # each route has a breaker for each of its URLs
 MOST_RULES = 100_000  # each distinct policy has a copy of those that it inherits
 
 # The other keys of an entry with `use` simply replace those of each route that it stands for.
 _COMBINED = {"name", "match", "strip_prefix", "policy", "upstream"}
+
+
+class Layer(NamedTuple):
+    """One policy in a stack of `extends`."""
+
+    name: str | None  # None for a policy written in a route
+    path: KeyPath | None  # its place in the file; None for a built-in one
+    section: PolicySection
+
+
+@cache
+def presets() -> dict[str, PolicySection]:
+    file = Path(__file__).with_name("presets.yaml")
+    root = Document(file.name, file.read_bytes(), lambda _: None).root
+    return {name: PolicySection.model_validate(policy) for name, policy in root.items()}
+
+
+def _stack(policies: Mapping[str, PolicySection], home: KeyPath, top: Layer) -> list[Layer]:
+    """The stack from the built-in `default` up to `top`, in the file whose place is `home`.
+
+    A name means the file's policy the first time that it comes up, and the built-in one after
+    that. So a file's `default` starts from ours, and its `batch` may extend our `batch`.
+    """
+    stack, used = [top], {top.name}
+    while stack[-1].path is not None or stack[-1].name != DEFAULT:
+        name = stack[-1].section.extends or DEFAULT
+        if name in policies and name not in used:
+            stack.append(Layer(name, (*home, "policies", name), policies[name]))
+        else:
+            name = name if name in presets() else DEFAULT
+            stack.append(Layer(name, None, presets()[name]))
+        used.add(name)
+    return stack[::-1]
+
+
+def _merge_all(stacks: list[list[Layer]]) -> Iterator[PolicySection]:
+    """Stacks whose layers say the same get the very same policy."""
+    merged: dict[tuple[int, ...], PolicySection] = {}
+    for stack in stacks:
+        key = tuple(id(it.section) for it in stack if it.section.model_fields_set - {"extends"})
+        if key not in merged:
+            merged[key] = reduce(_over, (layer.section for layer in stack))
+        yield merged[key]
+
+
+def origin(stack: Sequence[Layer], key: KeyPath) -> Layer | None:
+    """The layer that gives a key its value; None if that is the key's default."""
+    for layer in reversed(stack):
+        value: object = layer.section
+        for step in key:
+            if value is None:
+                return None  # switched off here, so nothing below counts
+            if not merges(value):
+                return layer
+            if step not in value.model_fields_set:
+                break
+            value = getattr(value, str(step))
+        else:
+            return layer
+    return None
+
+
+def place(stack: Sequence[Layer], key: KeyPath) -> KeyPath | None:
+    """Where the file gives a key its value; None if that is built in."""
+    layer = origin(stack, key)
+    return (*layer.path, *key) if layer and layer.path else None
+
+
+def merges(value: object) -> TypeGuard[Section]:
+    """Mappings merge; lists, `backoff` and `off` replace."""
+    return isinstance(value, Section) and not isinstance(value, BackoffSection)
+
+
+def _over(base: S, top: S) -> S:
+    changes = {}
+    for name in top.model_fields_set:
+        old, new = getattr(base, name), getattr(top, name)
+        changes[name] = _over(old, new) if merges(old) and merges(new) else new
+    return base.model_copy(update=changes)
 
 
 @dataclass(slots=True)
@@ -76,14 +158,14 @@ def combine(file: FileSection, document: Document, load: Callable[[Path], Config
     for position, route in enumerate(file.routes):
         path = ("routes", position)
         top = Layer(None, (*home, *path, "policy"), route.policy)
-        layers = inherit.layers(file.policies, home, top)
+        layers = _stack(file.policies, home, top)
         if isinstance(route, UseSection):
             combiner.use(route, path, layers, load(route.use))
         else:
             combiner.add(route, layers, document, path)
     routes, upstreams = tuple(combiner.routes.values()), combiner.upstreams
     config.file = file.model_copy(update={"routes": routes, "upstreams": upstreams})
-    config.policies += inherit.merge_all(config.layers)
+    config.policies += _merge_all(config.layers)
     choices = (choice for route in routes for choice in route.upstreams)
     if sum(len(upstreams[it].urls if isinstance(it, str) else it) for it in choices) > MOST_URLS:
         config.refuse(("routes",), f"they have over {MOST_URLS:,} URLs between them; use fewer")
@@ -118,8 +200,8 @@ class _Combiner:
         moved |= {home: used.moved[home] for home in used.sources}
         prefix = f"{entry.name}-" if entry.name else ""
         # The main file's `default` is laid over the used policy only if the entry names it.
-        is_named = entry.given("policy") and entry.policy.extends == inherit.DEFAULT
-        over = [each for each in over[1:] if is_named or each.name != inherit.DEFAULT]
+        is_named = entry.given("policy") and entry.policy.extends == DEFAULT
+        over = [each for each in over[1:] if is_named or each.name != DEFAULT]
         replacing = entry.model_fields_set - _COMBINED
         if entry.listen and any(route.listen for route in used.file.routes):
             message = "the used file keeps its routes apart with listeners of its own; remove this"

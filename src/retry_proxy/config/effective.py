@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any
 
-from retry_proxy.config import inherit
-from retry_proxy.config.combine import Config
+from retry_proxy.config.combine import Config, merges, place
 from retry_proxy.config.document import Expanded
 from retry_proxy.config.problems import KeyPath, spell_key
 from retry_proxy.config.section import Public, Section, as_key
@@ -97,7 +96,7 @@ def spell(value: Any) -> str:
 
 def _own(config: Config, index: int) -> Iterator[Setting]:
     for each in _settings(config.policies[index]):
-        path = inherit.place(config.layers[index], each.key)
+        path = place(config.layers[index], each.key)
         yield Setting(each.key, each.value, each.dumped, path)
     if entry := config.entries.get(index):
         for each in _settings(entry, ("use",), config.entry_of(index)):
@@ -122,7 +121,7 @@ def _settings(section: Section, above: KeyPath = (), at: KeyPath = ()) -> Iterat
         key, path = (*above, as_key(name)), (*(at or above), as_key(name))
         if name in ("extends", "policy", "name"):
             continue
-        if inherit.merges(value):
+        if merges(value):
             yield from _settings(value, key, path)
         elif value is not None or type(section).model_fields[name].default is not None:
             is_given = name in section.model_fields_set  # then its parts' defaults are left out

@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from retry_proxy.config import inherit, units
-from retry_proxy.config.combine import Config, combine
+from retry_proxy.config import units
+from retry_proxy.config.combine import Config, combine, presets
 from retry_proxy.config.document import BLANK, FILE, Document, Map
 from retry_proxy.config.policy_schema import PolicySection, RetrySection
 from retry_proxy.config.problems import (
@@ -89,7 +89,7 @@ def load_document(
     policies = _mapping(root.get("policies"))
     names = Names(
         upstreams=dict.fromkeys(_mapping(root.get("upstreams"))),
-        policies=dict.fromkeys([*policies, *inherit.presets()]),
+        policies=dict.fromkeys([*policies, *presets()]),
         folder=folder,
         note=note,
         is_used=is_used,
@@ -117,7 +117,7 @@ def _cycles(document: Document, policies: dict[str, Any]) -> Iterator[Problem]:
     parents = {name: _mapping(policy).get("extends") for name, policy in policies.items()}
     extends = {name: parent.strip() for name, parent in parents.items() if isinstance(parent, str)}
     # A policy that has a built-in one's name, and extends that name, means the built-in one.
-    graph = {a: [b] for a, b in extends.items() if a != b or a not in inherit.presets()}
+    graph = {a: [b] for a, b in extends.items() if a != b or a not in presets()}
     try:
         TopologicalSorter(graph).prepare()
     except CycleError as error:

@@ -36,13 +36,13 @@ class ValueType:
     """A type of value, declared once for the loader, the JSON Schema, the manual and `explain`."""
 
     name: str  # in the manual
-    parse: Callable[[str], Any] | None = None  # None leaves it to the rest of the annotation
+    parse: Callable[[str], Any] = str  # `str` leaves it to the rest of the annotation
     show: Callable[[Any], str] = str  # how `model_dump` writes a value, for `explain`
     words: tuple[str, ...] = ()  # what an editor offers
     only_words: bool = False
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
-        if (parse := self.parse) is None:
+        if (parse := self.parse) is str:
             schema = handler(source)
         else:
             schema = core_schema.no_info_plain_validator_function(lambda value: parse(text(value)))
@@ -54,7 +54,6 @@ class ValueType:
         meaning = None if word == "off" else word
 
         def parse(value: str) -> Any:
-            assert self.parse
             if value == "0" and word == "off":
                 raise ValueError("0 is ambiguous here; for no limit, write off")
             return meaning if _word(value) == word else self.parse(value)

@@ -83,7 +83,6 @@ def _on_or_off(text: str) -> bool:
 
 
 def _log_level(text: str) -> object:
-    assert _LEVELS.parse
     return _LEVELS.parse("warning" if text.lower() == "warn" else text)
 
 

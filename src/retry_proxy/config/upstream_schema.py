@@ -36,7 +36,7 @@ LONGEST_TIMEOUT = 60
 
 _FORMS = "write redis://HOST:PORT/DATABASE, the same with rediss:// for TLS, or unix:///PATH"
 _PREFIX = r"[A-Za-z0-9_.:/-]{1,100}"
-_Password = Annotated[str, ValueType("text", str, show=lambda _: v.HIDDEN)]
+_Password = Annotated[str, ValueType("text", str.strip, show=lambda _: v.HIDDEN)]
 _proxy = ValueType("URL", parse_proxy, lambda url: url.origin).or_word("auto").or_word("off")
 
 

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import unquote_plus
 
 from retry_proxy.http import heads, paths
-from retry_proxy.http.heads import Field
 from retry_proxy.http.links import Rewriter
 from retry_proxy.http.messages import NEVER_FORWARDED, Request
 from retry_proxy.net.url import Url, encode_path
@@ -30,14 +28,12 @@ HOP_LIMITED = frozenset({"OPTIONS", "TRACE"})  # by Max-Forwards: RFC 9110, 7.6.
 _COUNT = re.compile(r"[0-9]{1,18}")
 
 
-@dataclass(frozen=True, slots=True)
-class Edits:
+class Edits(NamedTuple):
     set: Mapping[str, str]
     remove: Sequence[str]
 
 
-@dataclass(frozen=True, slots=True)
-class Withheld:
+class Withheld(NamedTuple):
     """What is kept from a fallback upstream, so that one service never sees another's secrets."""
 
     names: frozenset[str]  # of headers and query parameters, in lower case
@@ -80,7 +76,7 @@ class Forwarding:
         forwards_expect: bool = False,
     ) -> None:
         """A later edit wins over an earlier one."""
-        final: dict[bytes, Field | None] = {}
+        final: dict[bytes, heads.Field | None] = {}
         for edit in edits:
             final |= {name.lower().encode(): None for name in edit.remove}
             final |= {
@@ -129,7 +125,7 @@ class Forwarding:
         preserve = url.is_local if self._preserve_host is None else self._preserve_host
         return self._host or (None if preserve else url.authority)
 
-    def lines(self, request: Request, overrides: Sequence[Field] = ()) -> bytes:
+    def lines(self, request: Request, overrides: Sequence[heads.Field] = ()) -> bytes:
         """The headers to send. The overrides replace any of the client's of the same names."""
         lines = self._split(request.passing)[0]
         if overrides or request.hop_by_hop:
@@ -142,7 +138,7 @@ class Forwarding:
             lines += heads.to_lines(self._forwarded(request))
         return lines + heads.to_lines(overrides) if overrides else lines
 
-    def trailers(self, request: Request, fields: Sequence[Field]) -> list[Field]:
+    def trailers(self, request: Request, fields: Sequence[heads.Field]) -> list[heads.Field]:
         """What could not pass as a header cannot as a trailer, which an upstream may merge in."""
         passing = heads.without(fields, request.hop_by_hop | _ONLY_IN_THE_HEAD)
         return [field for field in passing if self.passes(field[0])]
@@ -160,7 +156,7 @@ class Forwarding:
             at_prefix=paths.decoded_path(request.target) == self._stripped,
         )
 
-    def _forwarded(self, request: Request) -> list[Field]:
+    def _forwarded(self, request: Request) -> list[heads.Field]:
         received = heads.without(request.fields, request.hop_by_hop)
         earlier = [(name.lower(), value) for name, value in received if self.mode == "append"]
         chain = [value for name, value in earlier if name == _FORWARDED[0] and value]
@@ -179,6 +175,6 @@ def hops_left(request: Request) -> int | None:
     return int(value) if value and _COUNT.fullmatch(value) else None
 
 
-def one_hop_fewer(fields: Iterable[Field], hops: int) -> list[Field]:
+def one_hop_fewer(fields: Iterable[heads.Field], hops: int) -> list[heads.Field]:
     fewer = b"%d" % max(0, hops - 1)
     return [(name, fewer if name.lower() == b"max-forwards" else value) for name, value in fields]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from retry_proxy.http import heads
-from retry_proxy.http.heads import Field
 
 TOKEN = rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 STATUS_LINES = tuple(b"HTTP/1.1 %d " % status for status in range(1000))  # up to the phrase
@@ -50,7 +49,7 @@ def chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data) if data else data
 
 
-def last_chunk(trailers: Sequence[Field] = ()) -> bytes:
+def last_chunk(trailers: Sequence[heads.Field] = ()) -> bytes:
     return b"0%b\r\n\r\n" % heads.to_lines(trailers)
 
 
@@ -77,7 +76,7 @@ def tunnelled(upgrade: bytes) -> bytes:
 class SizedBody:
     """Finds the end of a body of declared length. `feed` it until `done`."""
 
-    trailers: Sequence[Field] = ()
+    trailers: Sequence[heads.Field] = ()
 
     def __init__(self, length: int) -> None:
         self.done = False
@@ -95,7 +94,7 @@ class _Chunks:
 
     def __init__(self) -> None:
         self.pieces: list[bytes] = []
-        self.trailers: list[Field] = []
+        self.trailers: list[heads.Field] = []
         self.done = False
         self.on_body = self.pieces.append
 

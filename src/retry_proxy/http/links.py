@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Set
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from retry_proxy.http.heads import Field
 from retry_proxy.net.url import DEFAULT_PORTS, Url
@@ -16,8 +16,7 @@ _PORT = re.compile(rb":[0-9]*\Z")
 _AUTHORITY = re.compile(rb"[A-Za-z0-9._:\[\]-]+")
 
 
-@dataclass(frozen=True, slots=True)
-class Rewriter:
+class Rewriter(NamedTuple):
     """Maps URLs between the upstream's view and the client's, for one request."""
 
     upstream: Url

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from math import inf
 from typing import IO, TypeVar
 
@@ -52,11 +51,11 @@ class Spool:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._file: IO[bytes] | None = None
-        self._unwritten: deque[bytes] = deque()  # not in the jobs, so that `close` frees it
+        self.unwritten: deque[bytes] = deque()  # not in the jobs, so that `close` frees it
         self._usable = True
 
     def write(self, data: bytes) -> "asyncio.Future[None]":
-        self._unwritten.append(data)
+        self.unwritten.append(data)
         return self._loop.run_in_executor(_disk, self._write)
 
     def read(self, offset: int, size: int) -> "asyncio.Future[bytes]":
@@ -64,12 +63,12 @@ class Spool:
 
     def close(self) -> None:
         self._usable = False
-        self._unwritten.clear()
+        self.unwritten.clear()
         _disk.submit(lambda: self._file and self._file.close())
 
     def _write(self) -> None:
         with suppress(IndexError):  # it was closed meanwhile
-            data = self._unwritten.popleft()
+            data = self.unwritten.popleft()
             try:
                 self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
                 self._file.write(data)
@@ -83,7 +82,7 @@ class Spool:
 
 
 IN_MEMORY = 1024 * 1024  # of one body; the rest goes to disk
-BACKLOG = 1024 * 1024  # of one body: how far the disk may fall behind before the upload waits
+BACKLOG = 4  # pieces of one body, by which the disk may fall behind before the upload waits
 DISK_TIMEOUT = 2.0
 
 _T = TypeVar("_T")
@@ -101,8 +100,7 @@ class ReplayBody:
     moved_at = -inf  # when an attempt last passed on a piece
     _is_for_resend = False
     _filed = 0
-    _backlog = 0  # bytes on their way to the disk that are charged to the memory store
-    _awaited: "asyncio.Future[None] | None" = None  # a write that could not be charged
+    _awaited: "asyncio.Future[None] | None" = None  # the latest write, if the disk is behind
 
     def __init__(
         self, source: Body, length: int | None, limit: int, quotas: Quotas, resend_limit: int = 0
@@ -192,7 +190,6 @@ class ReplayBody:
             self._quotas.memory.release(len(self._start))
             self._start = b""
         if self._spool is not None:
-            self._quotas.memory.release(self._backlog)
             self._quotas.disk.release(self._filed)
             self._spool.close()
             self._spool = self._awaited = None
@@ -200,20 +197,13 @@ class ReplayBody:
     def _spill(self, data: bytes) -> None:
         self._spool = self._spool or Spool()
         self._filed += len(data)
-        write, charged = self._spool.write(data), len(data)
-        if self._backlog < BACKLOG and self._quotas.memory.reserve(charged):
-            self._backlog += charged
-        else:
-            self._awaited, charged = write, 0
-        write.add_done_callback(partial(self._written, charged))
+        write = self._spool.write(data)
+        write.add_done_callback(self._written)
+        self._awaited = write if len(self._spool.unwritten) >= BACKLOG else None
 
-    def _written(self, charged: int, write: "asyncio.Future[None]") -> None:
-        error = None if write.cancelled() else write.exception()
-        if self._spool is not None:
-            self._backlog -= charged
-            self._quotas.memory.release(charged)
-            if error is not None:
-                self._drop(error)
+    def _written(self, write: "asyncio.Future[None]") -> None:
+        if not write.cancelled() and (error := write.exception()):
+            self._drop(error)
 
     async def _from_disk(self, job: "asyncio.Future[_T]") -> _T | None:
         """None if the disk fails or hangs. The job is not cancelled with the attempt."""

@@ -35,8 +35,6 @@ def usable() -> int:
 
 
 class Pool(Protocol):
-    """Keeps connections that it can give up."""
-
     def close_idle(self) -> bool:
         """Returns whether there were any idle connections."""
 

@@ -5,6 +5,7 @@ retries per route instead, as a share of recent successes. A retry that succeeds
 back, so useful retries are free and useless ones are few.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from math import inf, sqrt
@@ -117,34 +118,34 @@ class Ledger:
 
     def __init__(self, window: float) -> None:
         self._width = window / SLICES
-        self._slices: dict[int, dict[Hashable, int]] = {}  # the key None counts everybody's
+        self._slices: dict[int, Counter[Hashable]] = defaultdict(Counter)
+        self._spent: Counter[Hashable] = Counter()  # in all slices; None counts everybody's
 
     def left(self, earned: float, now: float) -> float:
         oldest = int(now / self._width) - SLICES + 1
         while self._slices and (first := next(iter(self._slices))) < oldest:
-            del self._slices[first]
-        return max(0.0, earned - self._spent(None))
+            self._spent -= self._slices.pop(first)
+        return max(0.0, earned - self._spent[None])
 
     def allows(self, which: RequestClass, earned: float, now: float) -> bool:
         if (left := self.left(earned, now)) < 1:
             return False
-        of_group = max(self._spent(which.caller), self._spent(which.operation))
-        return self._spent(which) < CLASS_LIMIT * left and of_group < GROUP_LIMIT * left
+        of_group = max(self._spent[which.caller], self._spent[which.operation])
+        return self._spent[which] < CLASS_LIMIT * left and of_group < GROUP_LIMIT * left
 
     def take(self, which: RequestClass, now: float) -> None:
-        counts = self._slices.setdefault(int(now / self._width), {})
+        counts = self._slices[int(now / self._width)]
         for key in (None, which, *which):
             if key in counts or len(counts) < MOST_KEYS:
-                counts[key] = counts.get(key, 0) + 1
+                counts[key] += 1
+                self._spent[key] += 1
 
     def refund(self, which: RequestClass, taken: float) -> None:
-        counts = self._slices.get(int(taken / self._width), {})
+        counts = self._slices.get(int(taken / self._width))
         for key in (None, which, *which):
-            if (count := counts.pop(key, 0)) > 1:
-                counts[key] = count - 1
-
-    def _spent(self, key: Hashable) -> int:
-        return sum(counts.get(key, 0) for counts in self._slices.values())
+            for table in (counts, self._spent) if counts and key in counts else ():
+                if (count := table.pop(key)) > 1:
+                    table[key] = count - 1
 
 
 class Budget:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from retry_proxy.http import grpc, heads
 from retry_proxy.http.forwarding import Forwarding, hops_left, one_hop_fewer
-from retry_proxy.http.heads import Field
 from retry_proxy.http.links import Rewriter
 from retry_proxy.http.messages import Request, Response
 from retry_proxy.http.outcome import Fault, Outcome
@@ -43,7 +42,7 @@ class Endpoint:
         """Whether the client's header of this name reaches any of the upstream's URLs."""
         return any(each.forwarding.passes(name) for each in self._siblings)
 
-    def forward(self, request: Request, overrides: Sequence[Field]) -> tuple[str, str, bytes]:
+    def forward(self, request: Request, overrides: Sequence[heads.Field]) -> tuple[str, str, bytes]:
         """The target, Host and other header lines to send."""
         forwarding, target, lines = self.forwarding, request.target, request.passing
         if forwarding.edits_target or self.url.base:

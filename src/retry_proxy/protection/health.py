@@ -3,9 +3,9 @@
 import asyncio
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from math import inf
+from typing import NamedTuple
 
 from retry_proxy.http.outcome import Abort, Fault, Outcome
 from retry_proxy.http.transport import Transport
@@ -24,8 +24,7 @@ FEW = 4  # the most replicas that one request looks through
 FORCED_OPEN = "an operator has forced the breaker open"
 
 
-@dataclass(frozen=True, slots=True)
-class HealthSettings:
+class HealthSettings(NamedTuple):
     """What the latest file says of a URL."""
 
     breaker: BreakerSettings | None

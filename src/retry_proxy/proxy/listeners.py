@@ -11,7 +11,6 @@ from retry_proxy.config.settings import Settings, explained
 from retry_proxy.config.watch import WatchedCertificate
 from retry_proxy.downstream.http1 import Connection
 from retry_proxy.downstream.server import QUIET_FOR, Client, Server
-from retry_proxy.http.http2 import frames
 from retry_proxy.net import tls
 from retry_proxy.net.dialer import Dialer
 from retry_proxy.net.listener import Address, Listener
@@ -31,10 +30,6 @@ class ClientTls:
         self._tls = self._files.load()
         self._log = log
         self.handshakes = 0  # under way. The server does not know these clients yet.
-        if not frames.is_installed():
-            # A client that insists on HTTP/2 gives up in the handshake, where we cannot see why.
-            message = f"TLS clients are not offered HTTP/2; for that, {frames.INSTALL}"
-            log.event("info", "http2_unavailable", message=message)
 
     def __call__(self, server: Callable[[], asyncio.Protocol]) -> asyncio.Protocol:
         def established() -> asyncio.Protocol:

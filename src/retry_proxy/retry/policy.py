@@ -96,7 +96,6 @@ class Rules:
         self._lasting = Rule(frozenset(), frozenset(), (), "cancel", standard.backoff, 1)
         self.statuses = frozenset().union(*(rule.statuses for rule in self._all))
         self.any_safe_to_repeat = any(rule.safe_to_repeat for rule in listed)
-        self.any_reads_body = any(rule.reads_body for rule in listed)
         self.on_reset = self.classify(Failure(Fault.RESET)) or self._lasting
         self.on_timeout = self.classify(Failure(Fault.TIMEOUT)) or self._lasting
 

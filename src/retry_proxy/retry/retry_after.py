@@ -1,8 +1,7 @@
 """How long a response asks us to wait."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from retry_proxy.http.content import Content
 from retry_proxy.http.heads import HeaderLookup, http_date, number
@@ -17,16 +16,14 @@ _DURATION = re.compile(f"(?:{_DURATION_PART.pattern}){{1,4}}")
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 
 
-@dataclass(frozen=True, slots=True)
-class WaitHeader:
+class WaitHeader(NamedTuple):
     """A rule's own header that says how long to wait."""
 
     name: str
     format: Format
 
 
-@dataclass(frozen=True, slots=True)
-class WaitJson:
+class WaitJson(NamedTuple):
     """The value in a response's body that says how long to wait."""
 
     path: Expression

@@ -66,10 +66,8 @@ class Matcher:
     def find(self, request: Request, path: str) -> int | None:
         """The position of the first route that matches. `path` is the request's, decoded."""
         routes = self.candidates(request, path)
-        if sizes := self._sizes:  # each is at least 1, so no more can fit than a segment is long
-            segments = [f"{each}/" for each in path.split("/")]
-            starts = [each[:size] for each in segments for size in sizes[: len(each)]]
-            routes &= self._regexes.routes_for(starts)
+        if self._sizes:
+            routes &= self.regexes_for(path)
         until = 0.0
         while routes:
             lowest = routes & -routes
@@ -97,6 +95,12 @@ class Matcher:
             for index in self._tests:
                 routes &= index.routes_for(keys)
         return routes
+
+    def regexes_for(self, path: str) -> int:
+        """The set of routes that have no regex, or one that could match."""
+        segments, sizes = [f"{each}/" for each in path.split("/")], self._sizes
+        # Each size is at least 1, so no more can fit than a segment is long.
+        return self._regexes.routes_for(it[:size] for it in segments for size in sizes[: len(it)])
 
     def _keys_of_path(self, path: str) -> list[str]:
         """Itself, and what stands before each of its slashes."""

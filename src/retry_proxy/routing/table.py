@@ -9,8 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
-from retry_proxy.config import inherit
-from retry_proxy.config.combine import Config
+from retry_proxy.config.combine import Config, place
 from retry_proxy.config.compiled import (
     Fallback,
     RouteConfig,
@@ -162,7 +161,7 @@ class _Compiler:
                 self._refuse(("upstreams", name, "throttle", "shared"), message)
         for index, route in enumerate(routes):
             if route.policy.pause and route.policy.pause.shared:
-                path = inherit.place(self._config.layers[index], ("pause", "shared"))
+                path = place(self._config.layers[index], ("pause", "shared"))
                 self._refuse(path or (), message)
         return None
 
@@ -210,7 +209,7 @@ class _Compiler:
             self._refuse(("routes", index, "policy", "breaker"), unused)
         policy = compile_policy(merged)
         if merged.dedupe and policy.idempotency_key != "off":
-            self._refuse(inherit.place(layers, ("dedupe",)) or (), _HONORS_KEYS)
+            self._refuse(place(layers, ("dedupe",)) or (), _HONORS_KEYS)
         self._policies[key] = policy, merged.dedupe
         return policy, merged.dedupe
 

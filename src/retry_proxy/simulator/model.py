@@ -7,7 +7,7 @@ from functools import cache
 from http import HTTPStatus
 from math import floor, inf
 from random import Random
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from retry_proxy.http import grpc
 from retry_proxy.http.heads import HeaderLookup
@@ -25,8 +25,7 @@ _CUT = End(failure=Failure(Fault.RESET))
 _LAST_FIELD = (2**29 - 1) << 3 | 2  # protobuf's highest field number, holding bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Outage:
+class Outage(NamedTuple):
     """A time in which every request fails. `refuse` is a restart that finishes its work first."""
 
     kind: Literal["refuse", "error", "hang", "stall"]
@@ -44,8 +43,7 @@ class Outage:
         return now - phase + (self.length if phase < self.length else self.every)
 
 
-@dataclass(frozen=True, slots=True)
-class Quota:
+class Quota(NamedTuple):
     """A rate limit, and what a request beyond it gets."""
 
     rate: float
@@ -72,8 +70,7 @@ class Behaviour:
     replay: "Callable[..., Reply] | None" = None  # in place of all that, by request and time
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(NamedTuple):
     """What an upstream does with one request."""
 
     delay: float

@@ -8,7 +8,6 @@ it is repeated. So a change is fine only if it is fine at worst, and worse only 
 import json
 import re
 from bisect import bisect_right
-from dataclasses import replace
 from functools import reduce
 from itertools import groupby
 from math import ceil, inf, sqrt
@@ -161,7 +160,7 @@ def _replayed(attempts: list[Batch], start: float, most: int, at_best: bool) -> 
         if at_best or reply.status != 200 or reply.delay == inf:
             return reply
         request.needs = max(request.needs, reply.delay)
-        return replace(reply, delay=request.needs)
+        return reply._replace(delay=request.needs)
 
     return Behaviour(replay=replay)
 

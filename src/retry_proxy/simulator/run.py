@@ -17,7 +17,7 @@ from retry_proxy.net.timer import Clock
 from retry_proxy.net.url import Url
 from retry_proxy.protection.events import Events
 from retry_proxy.retry.route import Route
-from retry_proxy.routing.builder import RouteBuilder
+from retry_proxy.routing.router import RouteBuilder
 from retry_proxy.simulator import virtual
 from retry_proxy.simulator.model import Behaviour, Model, Reply, response_to, response_to_call
 from retry_proxy.simulator.trial import NUMBER_HEADER, Request, Requests, Scenario

@@ -6,10 +6,9 @@ own with `family` or `layer_counter`.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, product
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from prometheus_client import PLATFORM_COLLECTOR, PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import CounterMetricFamily as Counter
@@ -49,8 +48,7 @@ ROUTES_AT_ONCE = 25  # bounds both the time that a scrape holds the loop, and it
 _BOUNDS = (*map(str, BUCKETS), "+Inf")
 
 
-@dataclass(frozen=True, slots=True)
-class Family:
+class Family(NamedTuple):
     """A metric with a `route` label, and how to read one route's series of it."""
 
     name: str

@@ -11,7 +11,6 @@ from typing import Protocol
 
 from retry_proxy.http import framing, heads
 from retry_proxy.http.framing import END_OF_HEAD, NO_BODY, ChunkedBody, Malformed, SizedBody
-from retry_proxy.http.heads import Field
 from retry_proxy.http.messages import WHOLE, Body, End, Response
 from retry_proxy.http.outcome import Abort, Failure, Fault, MalformedResponse, Outcome, Reason
 from retry_proxy.http.transport import ConnectionHealth, UpstreamRequest
@@ -119,7 +118,7 @@ class Connection(FlowControl):
                 self._expect_more()  # the upstream may be silent because it is listening
         return self.writable is not None
 
-    def finish_upload(self, trailers: Sequence[Field]) -> None:
+    def finish_upload(self, trailers: Sequence[heads.Field]) -> None:
         self._upload = None
         if self._chunking:
             self._chunking = False

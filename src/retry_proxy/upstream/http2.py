@@ -8,7 +8,6 @@ from http.client import responses
 from math import inf
 
 from retry_proxy.http import grpc, heads, links
-from retry_proxy.http.heads import Field
 from retry_proxy.http.http2 import frames
 from retry_proxy.http.http2.session import MOST_STREAMS, Session, never_indexed, to_head
 from retry_proxy.http.http2.stream import Stream
@@ -298,7 +297,7 @@ class Exchange(Stream):
             if not is_sent and self.awaits_head():
                 self.fail(Failure(Fault.TIMEOUT, "the upstream stopped reading"))
 
-    def finish_upload(self, trailers: Sequence[Field]) -> None:
+    def finish_upload(self, trailers: Sequence[heads.Field]) -> None:
         self._upload = None
         self.session.send_frames(self.number, (), b"", trailers)
 
@@ -309,7 +308,7 @@ class Exchange(Stream):
 
     # What the session calls.
 
-    def on_head(self, head: Sequence[Field], /) -> None:
+    def on_head(self, head: Sequence[heads.Field], /) -> None:
         request = self._request
         if request is None or self.outcome.done():
             return
@@ -332,7 +331,7 @@ class Exchange(Stream):
                 if response.status >= 300:
                     self._upload.stop()  # a retry may need the rest
 
-    def on_end(self, trailers: Sequence[Field], /) -> None:
+    def on_end(self, trailers: Sequence[heads.Field], /) -> None:
         request, response, upload = self._request, self._response, self._upload
         if request is None or response is None:
             return
@@ -387,7 +386,7 @@ class Exchange(Stream):
         self.session.exchange_ended()
 
 
-def _head(request: UpstreamRequest, scheme: bytes) -> list[Field]:
+def _head(request: UpstreamRequest, scheme: bytes) -> list[heads.Field]:
     head = [
         (b":method", request.method.encode()),
         (b":scheme", scheme),
@@ -400,7 +399,7 @@ def _head(request: UpstreamRequest, scheme: bytes) -> list[Field]:
     return to_head(head, request.lines, client.never_indexed if client else heads.NO_NAMES)
 
 
-def _response(head: Sequence[Field]) -> Response:
+def _response(head: Sequence[heads.Field]) -> Response:
     status, values = int(head[0][1]), dict(head)
     response = Response(status, heads.to_lines(head[1:]), b"", None, _PHRASES.get(status, b""))
     response.version, response.never_indexed = "2", never_indexed(head)

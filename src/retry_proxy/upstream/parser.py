@@ -10,7 +10,6 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from retry_proxy.http import framing, heads, links
 from retry_proxy.http.framing import END_OF_HEAD, Malformed, TooLarge
-from retry_proxy.http.heads import Field
 from retry_proxy.http.messages import Response
 
 _OURS = frozenset({b"x-retry-attempts", b"x-retry-stopped", b"x-retry-fallback"})
@@ -55,7 +54,7 @@ class HeadParser:
         """For a message that has no body, whatever it declares."""
         self._llhttp = None
 
-    def trailers(self, fields: Sequence[Field]) -> list[Field]:
+    def trailers(self, fields: Sequence[heads.Field]) -> list[heads.Field]:
         relayed = heads.without(fields, self.hop_by_hop | NOT_RELAYED)
         return [(name, _value(value)) for name, value in relayed]
 

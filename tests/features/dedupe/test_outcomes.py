@@ -212,9 +212,7 @@ async def test_the_clients_deadline_ends_its_wait_but_not_the_attempt(pair, tota
     first = await one.post(timeout=1)
     assert (first.reason, first.took) == ("deadline", 1)
     assert (await other.post()).verdict == REPLAYED
-    assert [
-        b"x-request-timeout-ms" in str(each.fields).lower().encode() for each in first.sent
-    ] == [0, 0]
+    assert [b"x-request-timeout-ms" in each.lines.lower() for each in first.sent] == [0, 0]
 
 
 @virtually

@@ -9,13 +9,13 @@ import pytest
 
 from retry_proxy.features.dedupe.records import (
     FIRST_BYTES,
+    RedisRecords,
     Refused,
     Stage,
     Unavailable,
     decode_record,
     encode_record,
 )
-from retry_proxy.features.dedupe.redis_records import RedisRecords
 from retry_proxy.features.dedupe.sqlite_records import SqliteRecords
 from tests.features.dedupe import frozen
 

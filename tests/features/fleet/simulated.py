@@ -11,7 +11,7 @@ from functools import cache
 from random import Random
 
 from retry_proxy.features.fleet import fleet as shared
-from retry_proxy.routing.builder import RouteBuilder
+from retry_proxy.routing.router import RouteBuilder
 from retry_proxy.store.client import CLOCK, StoreError
 from retry_proxy.store.store import Store
 from tests.support import compiled

@@ -80,7 +80,9 @@ def test_sharing_without_a_store_is_refused_where_it_is_written():
 )
 def test_check_warns_of_a_store_that_is_exposed(store, keys):
     config = compiled.config(ROUTES | {"store": {"url": "rediss://s"} | store}, {"WORD": "x"})
-    assert [each.key for each in lint.warnings(config, compiled.compile_table(config))] == keys
+    assert [
+        each.key for each in lint.warnings_and_notes(config, compiled.compile_table(config))
+    ] == keys
 
 
 @pytest.mark.parametrize("command", [["check"], ["run", "--listen", "127.0.0.1:0", "--config"]])

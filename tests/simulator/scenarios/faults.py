@@ -1,8 +1,7 @@
 """Nine ways in which upstreams fail, and what a good proxy achieves in each."""
 
-from retry_proxy.simulator import scenarios
-from retry_proxy.simulator.scenarios import CALM
-from retry_proxy.simulator.trial import Requests
+from retry_proxy.simulator import trial as scenarios
+from retry_proxy.simulator.trial import CALM, Requests
 from retry_proxy.simulator.trial import latency as latency_at
 from tests.simulator.scenarios.targets import (
     COUNT,

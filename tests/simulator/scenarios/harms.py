@@ -2,7 +2,7 @@
 
 from math import inf
 
-from retry_proxy.simulator import scenarios
+from retry_proxy.simulator import trial as scenarios
 from retry_proxy.simulator.model import Outage
 from retry_proxy.simulator.trial import Requests
 from tests.simulator.scenarios.targets import (

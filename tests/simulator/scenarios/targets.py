@@ -8,8 +8,7 @@ from math import inf
 from typing import Any
 
 from retry_proxy.simulator import trial
-from retry_proxy.simulator.scenarios import CALM
-from retry_proxy.simulator.trial import SERVICES, Requests, load
+from retry_proxy.simulator.trial import CALM, SERVICES, Requests, load
 from retry_proxy.simulator.trial import latency as latency_at
 from tests.simulator.world import Load, success
 

@@ -4,7 +4,7 @@ those set once, and its other members in order and as written. Anything else is 
 
 import json
 
-from retry_proxy.features.fallback import request_json
+from retry_proxy.features.fallback import layer
 
 SEEDS = [
     b'{"model": "large", "n": 0.10000000000000000001, "a": {"model": ["}", "\\""]}}',
@@ -34,7 +34,7 @@ class Members(list):
 
 
 def check(data):
-    changed = request_json._with_fields(data, FIELDS)
+    changed = layer._with_fields(data, FIELDS)
     try:
         before = _parse(data.decode("utf-8-sig"))
     except ValueError:

@@ -39,9 +39,8 @@ class Store:
         self.client, self._entries = self, entries
         self.operations, self.listeners = Counter(), []
         self._now = asyncio.get_running_loop().time()
-
-    async def known(self):
-        pass
+        self.known = asyncio.Event()
+        self.known.set()
 
     def key(self, _, part):
         return part

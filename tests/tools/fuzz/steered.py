@@ -10,7 +10,7 @@ from retry_proxy.admin.app import route_status
 from retry_proxy.features.control.overrides import CONTROLS, Control
 from retry_proxy.http.replay import Quotas
 from retry_proxy.net.timer import Clock
-from retry_proxy.routing.builder import RouteBuilder
+from retry_proxy.routing.router import RouteBuilder
 from retry_proxy.telemetry.recorder import Recorder
 from tests.support.compiled import table
 

@@ -10,9 +10,9 @@ from retry_proxy.config.problems import ConfigError
 from retry_proxy.downstream import http2, parser
 from retry_proxy.features.control.api import ControlCalls
 from retry_proxy.features.dedupe import fingerprint
-from retry_proxy.features.fallback import last_good, request_json
+from retry_proxy.features.fallback import last_good, layer
+from retry_proxy.features.tracing import export
 from retry_proxy.features.tracing import spans as propagation
-from retry_proxy.features.tracing import variables
 from retry_proxy.http import content, grpc, heads, identity, links, matching, paths
 from retry_proxy.retry import resume
 from retry_proxy.retry.expression import Expression
@@ -61,10 +61,10 @@ def test_a_target_holds_on_its_seeds(name):
         ("freshness", last_good, "_directives", lambda _: {}),
         ("signatures", identity, "_SIGNED", re.compile(b"never")),
         ("hosts", matching.Match, "has_host", lambda _, host: host.endswith(".app.test")),
-        ("members", request_json, "_members", lambda _: []),
+        ("members", layer, "_members", lambda _: []),
         ("expressions", Expression, "holds", lambda *_: False),
         ("traces", propagation, "parent_in", lambda _: None),
-        ("variables", variables, "_share", lambda _: 2),
+        ("variables", export, "_share", lambda _: 2),
     ],
 )
 def test_a_target_notices_a_planted_fault(monkeypatch, name, owner, attribute, fault):

@@ -9,7 +9,7 @@ from unittest import mock
 
 from retry_proxy.config.problems import ConfigError
 from retry_proxy.config.settings import PREFIX, Settings, parse_address, validated
-from retry_proxy.features.tracing import variables
+from retry_proxy.features.tracing import export
 
 SECRET = "hunter2"
 SEEDS = [
@@ -54,7 +54,7 @@ def _settings():
 
 def _tracing():
     try:
-        asked = variables.Variables()
+        asked = export.Variables()
     except ConfigError as error:
         return str(error).split("\n")
     assert 0 < asked.timeout < 10**6

@@ -35,6 +35,7 @@ class HostsFile:
             "LD_PRELOAD": _LIBRARY,
             "NSS_WRAPPER_HOSTS": str(self.file),
             "NSS_WRAPPER_MAX_HOSTENTS": "2000",
+            "UV_THREADPOOL_SIZE": "1",  # the library crashes if two threads read the file anew
             "RES_OPTIONS": "attempts:0",  # no other name goes to DNS
         }
         if not find_library("nss_wrapper"):

@@ -3,10 +3,10 @@
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from math import inf
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from retry_proxy.config.compiled import RouteConfig, Upstream
 from retry_proxy.config.section import ValueType, one_of
@@ -24,8 +24,7 @@ from retry_proxy.telemetry.recorder import Recorder
 LONGEST = 7 * 24 * 3600.0  # of an override
 
 
-@dataclass(frozen=True, slots=True)
-class Kind:
+class Kind(NamedTuple):
     """The values that one control takes, and the fields of a route that one of them changes."""
 
     type: ValueType
@@ -34,7 +33,6 @@ class Kind:
 
     def read(self, value: object) -> str | None:
         """The value in its usual spelling; None if it is not one of this control's."""
-        assert self.type.parse
         with suppress(ValueError):
             if type(value) in (str, int):
                 return self.type.show(self.type.parse(str(value)))
@@ -69,7 +67,6 @@ def with_overrides(
     throttles = {}  # by upstream: all routes that name one share its throttle
     for name, control, value in overrides:
         route, kind = by_name[name], CONTROLS[control]
-        assert kind.type.parse
         fields = kind.fields(route, kind.type.parse(value))
         by_name[name] = replace(route, overridden=(*route.overridden, control), **fields)
         if "upstream" in fields and route.upstream.name:
@@ -93,8 +90,7 @@ class Fleet(Protocol):
     async def lift(self, route: str | None) -> None: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Override:
+class Override(NamedTuple):
     """The value that an operator has given one control."""
 
     value: str | None  # None exempts one route from an override of all

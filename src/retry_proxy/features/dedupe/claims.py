@@ -15,6 +15,7 @@ from retry_proxy.features.dedupe.records import (
     FIRST_BYTES,
     Record,
     Records,
+    RedisRecords,
     Refused,
     Stage,
     Stored,
@@ -23,13 +24,12 @@ from retry_proxy.features.dedupe.records import (
     decode_record,
     encode_record,
 )
-from retry_proxy.features.dedupe.redis_records import RedisRecords
 from retry_proxy.features.dedupe.sqlite_records import SqliteRecords
 from retry_proxy.http.messages import HIGH_WATER
 from retry_proxy.http.outcome import Abort, Reason
 from retry_proxy.http.replay import Quota
 from retry_proxy.net.timer import Clock, is_set_within, spawn
-from retry_proxy.protection.live import Turn
+from retry_proxy.protection.live import Turn, give
 from retry_proxy.store.store import Store
 
 # A running record that has not been written for this long is taken for a dead proxy's. That only
@@ -233,8 +233,7 @@ class Claims:
         finally:
             del self._watches[name]
             for turn in watch.turns:
-                if not turn.done():
-                    turn.set_result(None)
+                give(turn, None)
 
 
 def _decode(stored: Stored) -> Record | None:

@@ -14,7 +14,6 @@ from retry_proxy.features.dedupe.claims import Claim, Claims
 from retry_proxy.features.dedupe.fingerprint import BodyHash
 from retry_proxy.features.dedupe.records import StoredResponse
 from retry_proxy.http import heads, links
-from retry_proxy.http.heads import Field
 from retry_proxy.http.identity import digest
 from retry_proxy.http.messages import HIGH_WATER, Body, End, Response, Sink
 from retry_proxy.http.outcome import Abort, Reason
@@ -174,7 +173,7 @@ class Original:
         return is_real and response.tunnel is None and size <= self._settings.max_size
 
     def _finish(
-        self, result: Result | None = None, body: bytes = b"", trailers: Sequence[Field] = ()
+        self, result: Result | None = None, body: bytes = b"", trailers: Sequence[heads.Field] = ()
     ) -> None:
         """Without a result, the outcome is unknown. Does nothing if the claim is settled."""
         if self._claim.settled.is_set():
@@ -250,7 +249,7 @@ class Replayed(Result):
         return end
 
 
-def _to_stored(result: Result, body: bytes, trailers: Sequence[Field]) -> StoredResponse:
+def _to_stored(result: Result, body: bytes, trailers: Sequence[heads.Field]) -> StoredResponse:
     response, responder = result.response, result.state.responder
     assert response is not None
     return StoredResponse(

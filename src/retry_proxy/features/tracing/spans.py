@@ -15,8 +15,7 @@ from urllib.parse import quote
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from retry_proxy.config.compiled import RouteConfig
-from retry_proxy.features.tracing.export import Exporter
-from retry_proxy.features.tracing.variables import Variables
+from retry_proxy.features.tracing.export import Exporter, Variables
 from retry_proxy.http import heads
 from retry_proxy.http.identity import REDACTED, masked_path
 from retry_proxy.http.messages import Request, Response
