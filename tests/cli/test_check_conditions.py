@@ -165,3 +165,21 @@ def test_a_library_is_imported_only_for_a_file_that_needs_it(file, imported):
         [sys.executable, "-c", program], input=file, capture_output=True, text=True
     )
     assert done.stdout == f"/dev/stdin: valid, 1 route\n{imported}\n"
+
+
+def test_a_route_with_one_path_is_compared_only_with_regexes_that_could_match_it(monkeypatch):
+    routes = [{"regex": f"^/tenant{n}/[a-z]+$"} for n in range(500)] + [{"path": "/tenant7/a"}]
+    file = [{"name": f"r{n}", "match": it, "upstream": "a:1"} for n, it in enumerate(routes)]
+    matches = [route.match for route in compile_table(config({"routes": file})).routes]
+    compared, covers = [], lint._covers
+    monkeypatch.setattr(lint, "_covers", lambda *pair: compared.append(1) or covers(*pair))
+    assert (list(lint.shadowed(matches)), compared) == ([(500, 7)], [1])
+
+
+@pytest.mark.parametrize(("breaker", "count"), [("off", 1), ("on", 0)])
+def test_probes_that_no_breaker_would_hear_of_get_a_warning(breaker, count):
+    file = {
+        "upstreams": {"app": {"urls": "a:1", "probe_every": "5s"}},
+        "routes": [{"name": "a", "upstream": "app", "policy": {"breaker": breaker}}],
+    }
+    assert ["probe_every" in each for each in warnings(file)] == [True] * count
