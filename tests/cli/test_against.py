@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from retry_proxy.config.effective import flatten
+from retry_proxy.config.effective import differences, flatten
 from retry_proxy.config.load import load_file
 from retry_proxy.config.references import recipes
 from retry_proxy.simulator.replay import judge
@@ -80,7 +80,7 @@ BY_BODY = {"retry": {"rules": [{"when": {"statuses": [200], "body": "busy"}}]}}
         (minute([OK]), {}, {"pause": "on"}, "unknown: the simulator cannot follow pause"),
         (minute([OK]), {}, BY_BODY, "unknown: the simulator cannot follow retry.rules"),
         (minute([OK], addresses="ab"), {}, {"breaker": "off"}, "unknown: the simulator cannot"),
-        (minute([OK], succeeds=False), {}, ONCE, "unknown: the simulation is off"),
+        (minute([OK], succeeds=False), {}, ONCE, "unknown: in fact 0.0% succeed"),
     ],
 )
 def test_the_verdict(verdict, live, old, new, said):
@@ -108,8 +108,8 @@ def test_a_live_proxy_needs_no_token_and_gives_away_no_secret(upstream, proxy, t
         idle = ({"name": name, "match": {"prefix": "/idle"}, "upstream": url} for name in others)
         return app | {"routes": [*idle, *app["routes"]]}
 
-    def check(policy, *flags):
-        (tmp_path / "new").write_text(json.dumps(file(policy, "added")))
+    def check(policy, *flags, above="added"):
+        (tmp_path / "new").write_text(json.dumps(file(policy, above)) + "  # check: allow")
         return cli("check", tmp_path / "new", "--against", running.admin_port, *flags)
 
     url = upstream(*[reply(503), reply(), reply(), reply()] * 100).url + "/s3cret"
@@ -128,9 +128,17 @@ def test_a_live_proxy_needs_no_token_and_gives_away_no_secret(upstream, proxy, t
     )
     assert app.startswith("app  WORSE: less success")
     assert change == "  retry.max_attempts 4 -> 1"
-    same = check({}, "--json")
+    same = check({}, "--json", "--strict", above="gone")
     verdicts = [each["verdict"] for each in json.loads(same.stdout)["against"]]
-    assert (same.returncode, verdicts) == (0, ["unknown", "unchanged", "unknown"])
+    assert (same.returncode, verdicts) == (0, ["unchanged", "unchanged"])
+    # A new route may take the requests of those below it.
+    assert "app  unknown: the routes above it" in (below := check({})).stdout
+    assert (below.returncode, check({}, "--strict").returncode) == (0, 1)
+
+
+def test_a_section_that_is_switched_on_shows_only_its_own_keys():
+    changes = differences({"throttle": "off"}, {"throttle.rate": "1/s"})
+    assert changes == [("throttle.rate", "unset", "1/s")]
 
 
 def test_a_proxy_that_cannot_be_reached_is_not_taken_for_a_verdict():

@@ -101,6 +101,14 @@ def test_every_scenario_takes_the_ends_of_the_flags_ranges(tmp_path, flags):
     assert main(["simulate", *arguments]) == 0
 
 
+@pytest.mark.parametrize("prefix", ["/api", "/a b/é"])
+@pytest.mark.parametrize("flags", [(), ("--grpc",)])
+def test_a_stripped_prefix_changes_no_figure(write, simulate, prefix, flags):
+    plain = simulate(write({}), "flaky", *flags)
+    stripping = write({"match": {"prefix": prefix}, "strip_prefix": True})
+    assert simulate(stripping, "flaky", *flags) == plain
+
+
 def test_the_route_is_the_first_or_the_one_named(write, simulate):
     file = write({"policy": "none", "match": {"prefix": "/a"}}, {"name": "other"})
     assert simulate(file, "lone-blip")["runs"]["retry-proxy"]["load"] == 1

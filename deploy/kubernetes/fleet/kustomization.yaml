@@ -5,7 +5,7 @@
 #
 # Then add this to the policy, and see docs/fleet.md for what can be shared:
 #
-#   store: {url: "redis://retry-proxy-store:6379", password: "${STORE_PASSWORD}"}
+#   store: {prefix: my-app, url: "redis://retry-proxy-store:6379", password: "${STORE_PASSWORD}"}
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 

@@ -37,7 +37,8 @@ Report = dict[str, Any]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="a YAML file")
-    parser.add_argument("--strict", action="store_true", help="exit 1 if there are warnings")
+    text = "exit 1 if there are warnings, or if --against cannot judge a route that has traffic"
+    parser.add_argument("--strict", action="store_true", help=text)
     text = "simulate the changes on the traffic of the proxy with this admin listener"
     parser.add_argument("--against", type=flag_type(parse_address), metavar="HOST:PORT", help=text)
     text = "print the result as JSON; for several files, a list"
@@ -60,8 +61,9 @@ def main(options: argparse.Namespace) -> int:
         print(json.dumps(reports if reports[1:] else reports[0], indent=2))
     if any(each["errors"] for each in reports):
         return BAD_INPUT
-    is_worse = any(it["verdict"] == "worse" for each in reports for it in each.get("against", ()))
-    return int(is_worse or (options.strict and any(each["warnings"] for each in reports)))
+    verdicts = {it["verdict"] for each in reports for it in each.get("against", ()) if it["in_use"]}
+    is_doubtful = "unknown" in verdicts or any(each["warnings"] for each in reports)
+    return int("worse" in verdicts or (options.strict and is_doubtful))
 
 
 def _against(config: Config, options: argparse.Namespace) -> Iterator[Report]:
@@ -77,6 +79,7 @@ def _against(config: Config, options: argparse.Namespace) -> Iterator[Report]:
     busy = sum(bool(changes[name] and live[name]["requests"]) for name in changes)
     most = max(FEWEST_REQUESTS, SIMULATED_REQUESTS // (busy + 3))
     users = Counter(str(settings["upstream"]) for settings in new.values())
+    same_matches = _same_matches({name: route["settings"] for name, route in live.items()}, new)
     for name in new | live:
         if name not in changes:
             verdict, why, comparison = "unknown", "new route" if name in new else "removed", None
@@ -85,6 +88,8 @@ def _against(config: Config, options: argparse.Namespace) -> Iterator[Report]:
             verdict, why, comparison = judge(live[name], new[name], most, is_shared)
         else:
             verdict, why, comparison = "unchanged", "", None
+        if verdict in ("fine", "unchanged") and name not in same_matches:
+            verdict, why = "unknown", "the routes above it may now take other requests"
         if not options.json:
             word = paint("WORSE", "red") if verdict == "worse" else verdict
             lines = ["{} {} -> {}".format(*each) for each in changes.get(name, ())]
@@ -92,7 +97,19 @@ def _against(config: Config, options: argparse.Namespace) -> Iterator[Report]:
             title = f"{paint(printable(name), 'bold')}  {word}" + printable(why and f": {why}")
             print(title, *map(printable, lines), sep="\n  ")
         report = {"route": name, "verdict": verdict, "why": why, "changes": changes.get(name, [])}
+        report["in_use"] = name in live and bool(live[name]["requests"])
         yield report | (comparison.figures if comparison else {})
+
+
+def _same_matches(old: dict[str, Report], new: dict[str, Report]) -> set[str]:
+    """The routes above the first that differs in its place, or in which requests it takes."""
+    same = set()
+    for (was, before), (name, after) in zip(old.items(), new.items(), strict=False):
+        keys = (key for key, _, _ in differences(before, after))
+        if was != name or any(key.startswith(("match", "listen", "use.")) for key in keys):
+            break
+        same.add(name)
+    return same
 
 
 def _check(file: Path) -> tuple[Config | None, Found]:

@@ -12,6 +12,7 @@ import argparse
 import inspect
 import json
 import os
+import sys
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -100,6 +101,8 @@ def _contenders(options: argparse.Namespace, read: set[Path]) -> tuple[str, Rout
     """The certificates and keys that the files name are added to `read`."""
     routes = compile_table(load_file(options.file, read.add)).routes
     own = routes[0] if options.route is None else _route(routes, options.route, options.file)
+    if options.route is None and routes[1:]:
+        print(f"This is the first of {len(routes)} routes; --route names another.", file=sys.stderr)
     if options.compare is None:
         return own.name, {"no proxy": None, "plain retries": unprotected(own), "retry-proxy": own}
     if options.compare == options.file:

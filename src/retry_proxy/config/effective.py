@@ -17,6 +17,7 @@ from retry_proxy.config.problems import KeyPath, spell_key
 from retry_proxy.config.section import Public, Section, as_key
 
 UNSET = "unset"
+_SWITCHED_ON = "off", UNSET  # of a section, whose own keys then show the change
 
 Change = tuple[str, str, str]  # a key, with its old and its new value
 
@@ -42,7 +43,7 @@ def flatten(config: Config, index: int) -> dict[str, Any]:
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Change]:
     """Between two results of `flatten`."""
     pairs = ((key, old.get(key, UNSET), new.get(key, UNSET)) for key in {**new, **old})
-    return [(key, spell(before), spell(after)) for key, before, after in pairs if before != after]
+    return [(key, spell(a), spell(b)) for key, a, b in pairs if a != b and (a, b) != _SWITCHED_ON]
 
 
 def changes(old: Config, new: Config) -> Iterator[tuple[str | None, Change]]:
@@ -54,7 +55,8 @@ def changes(old: Config, new: Config) -> Iterator[tuple[str | None, Change]]:
             a, b = before.get(key), after.get(key)
             if not (a and b and a.value == b.value):
                 was, now = a.shown(old) if a else UNSET, b.shown(new) if b else UNSET
-                yield spell_key(key), spell(was), spell(now)
+                if (was, now) != _SWITCHED_ON:
+                    yield spell_key(key), spell(was), spell(now)
 
     yield from ((None, change) for change in between(_shared(old), _shared(new)))
     places = {route.name: index for index, route in enumerate(old.file.routes)}

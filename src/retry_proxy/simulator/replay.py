@@ -39,10 +39,7 @@ _SIMULATED = re.compile(
     r"|timeouts\.(attempt|total)|(budget|breaker|hedge|throttle|balance)\b.*"
 )
 _READS = re.compile(r"(headers|body|json|refusal|grpc_statuses|wait_header): ")  # in a rule
-_STAND_INS = {
-    "body": "GET",
-    "key": KEYED,
-}  # for requests that their method does not make repeatable
+_STAND_INS = {"body": "GET", "key": KEYED}  # where it is not the method that makes it repeatable
 
 Json = dict[str, Any]
 Verdict = tuple[str, str, Comparison | None]  # fine, worse or unknown; why; and the figures
@@ -81,7 +78,7 @@ def judge(live: Json, settings: Json, most: int, shares_upstream: bool) -> Verdi
         return Comparison(Scenario("", story, upstreams, loads, patience=patience), routes, 1)
 
     if (best := run(at_best=True)).is_worse:
-        return "worse", ", ".join(best.changes), best
+        return "worse", best.changes[0], best
     # Other routes or proxies load a throttle too. A breaker goes by runs of faults at one address,
     # which a thin sample of the traffic does not have, nor a mix of several addresses.
     is_thin = share < 1 and rate * share < PERIOD and count(attempts, lambda key: key[2] != "ok")
@@ -92,10 +89,10 @@ def judge(live: Json, settings: Json, most: int, shares_upstream: bool) -> Verdi
         for key, *values in differences(old, new)
         if key.startswith(blind) or not _SIMULATED.fullmatch(key) or _READS.search(str(values))
     ]:
-        return "unknown", f"the simulator cannot follow {', '.join(unseen)}", best
+        return "unknown", f"the simulator cannot follow {', '.join(unseen)}", None
     real = count(ended, lambda key: key[STATUS] < 400 and not key[REASON]) / count(ended)
     if abs(best.figures["now"]["success"] - real) > 0.03 + 1 / sqrt(len(loads)):
-        return "unknown", f"the simulation is off, since {percent(real)} really succeed", best
+        return "unknown", f"in fact {percent(real)} succeed; try again after a steady minute", best
     if (worst := run(at_best=False)).is_worse:
         return "unknown", "worse, as shown, if slow or cut-off requests are slow for good", worst
     return "fine", ", ".join(best.changes), best

@@ -14,7 +14,7 @@ from retry_proxy.http.outcome import Abort, Failure, Fault, GrpcStatus, Outcome
 from retry_proxy.http.transport import UpstreamRequest
 from retry_proxy.net.names import Name
 from retry_proxy.net.timer import Clock
-from retry_proxy.net.url import Url
+from retry_proxy.net.url import Url, encode_path
 from retry_proxy.protection.events import Events
 from retry_proxy.retry.route import Route
 from retry_proxy.routing.router import RouteBuilder
@@ -118,11 +118,12 @@ def simulate(
         clock = Clock(unix=lambda: clock.now(), draw=random.random)
         names = (lambda *_: Name(lambda: asyncio.sleep(0, addresses))) if addresses else None
         route = RouteBuilder(clock, transport_for, names=names).build(config, Events())
-        clients = []
+        clients, under = [], encode_path(config.stripped)
         for number, request in enumerate(requests):
+            request.number = number
             if request.sent > clock.now():
                 await asyncio.sleep(request.sent - clock.now())
-            clients.append(clock.loop.create_task(_client(route, number, request, scenario)))
+            clients.append(clock.loop.create_task(_client(route, under, request, scenario)))
         await asyncio.gather(*clients)
 
     virtual.run(send_all(config))
@@ -139,9 +140,10 @@ class _Discard:
         pass
 
 
-async def _client(route: Route, number: int, request: Request, scenario: Scenario) -> None:
-    request.number = number
-    message = request.message(number, as_call=scenario.grpc_error is not None)
+async def _client(route: Route, under: str, request: Request, scenario: Scenario) -> None:
+    """`under` is the prefix that the route strips."""
+    message = request.message(request.number, as_call=scenario.grpc_error is not None)
+    message.target = under + message.target
     with suppress(TimeoutError, Abort), closing(route.begin(message, Events())) as state:
         async with asyncio.timeout(scenario.patience):
             with closing(await route.result_for(state)) as result:
