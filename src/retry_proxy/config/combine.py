@@ -14,7 +14,7 @@ from retry_proxy.config.policy_schema import BackoffSection, PolicySection
 from retry_proxy.config.problems import ConfigError, KeyPath, Problem
 from retry_proxy.config.schema import FileSection, RouteSection, UseSection
 from retry_proxy.config.section import Section
-from retry_proxy.config.upstream_schema import UpstreamSection, entries_at
+from retry_proxy.config.upstream_schema import UpstreamSection
 
 S = TypeVar("S", bound=Section)
 
@@ -221,8 +221,7 @@ class _Combiner:
             if isinstance(route.upstream, str) and isinstance(entry.upstream, tuple):
                 changes["upstream"] = name = self._adopt(route.upstream, entry, used)
                 if entry.upstream:  # other URLs for the same service, so its settings stay
-                    urls = entries_at(entry.upstream)
-                    self.upstreams[name] = self.upstreams[name].model_copy(update={"urls": urls})
+                    self.upstreams[name] = self.upstreams[name].at(entry.upstream)
                     moved["upstreams", name, "urls"] = main, (*at, "upstream")
             elif entry.upstream:
                 changes["upstream"] = entry.upstream

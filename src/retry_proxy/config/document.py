@@ -42,7 +42,7 @@ class Map(dict[str, Any]):
 class Seq(list[Any]):
     """A list, with the line of each item."""
 
-    lines: list[int]
+    lines: dict[int, int]
 
 
 class Quoted(str):
@@ -85,11 +85,9 @@ class Document:
         for depth, step in enumerate(path):
             if step == 0 and isinstance(value, Map):
                 continue  # one mapping, written in place of a list
-            steps: Any = range(len(value)) if isinstance(value, Seq) else value
-            if not isinstance(value, Map | Seq) or step not in steps:
+            if step not in getattr(value, "lines", ()):
                 return value, depth, line
-            holder: Any = value
-            value, line = holder[step], holder.lines[step]
+            value, line = value[step], value.lines[step]
         return value, len(path), line
 
     def _read(self) -> None:
@@ -159,11 +157,11 @@ class Document:
 
     def _seq(self, path: KeyPath) -> Seq:
         items = Seq()
-        items.lines = []
+        items.lines = {}
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             value, line = self._node(event, (*path, len(items)))
+            items.lines[len(items)] = line
             items.append(value)
-            items.lines.append(line)
         return items
 
     def _map(self, path: KeyPath, line: int) -> Map:

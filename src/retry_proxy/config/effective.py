@@ -7,7 +7,7 @@ its text.
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 from typing import Any
 
@@ -98,8 +98,7 @@ def spell(value: Any) -> str:
 
 def _own(config: Config, index: int) -> Iterator[Setting]:
     for each in _settings(config.policies[index]):
-        path = place(config.layers[index], each.key)
-        yield Setting(each.key, each.value, each.dumped, path)
+        yield replace(each, path=place(config.layers[index], each.key))
     if entry := config.entries.get(index):
         for each in _settings(entry, ("use",), config.entry_of(index)):
             if each.key[1] in entry.given("match", "strip_prefix"):

@@ -43,15 +43,11 @@ _SUGGESTIONS = {
 
 def parse_address(text: str) -> Address:
     """A port alone is on loopback. `:PORT` is on every interface, and `*:PORT` in IPv6 too."""
-    problem = ValueError("expected HOST:PORT, such as 127.0.0.1:7070, [::1]:7070 or *:7070")
-    found = _ADDRESS.fullmatch(text)
-    if found is None or int(found[3]) > 65535:
-        raise problem
-    host = found[1] or found[2] or ("0.0.0.0" if ":" in text else "127.0.0.1")
-    try:
-        return Address(host if host == EVERYWHERE else parse_host(host.lower()), int(found[3]))
-    except ValueError:
-        raise problem from None
+    if (found := _ADDRESS.fullmatch(text)) and int(found[3]) <= 65535:
+        host = found[1] or found[2] or ("0.0.0.0" if ":" in text else "127.0.0.1")
+        with contextlib.suppress(ValueError):
+            return Address(host if host == EVERYWHERE else parse_host(host.lower()), int(found[3]))
+    raise ValueError("expected HOST:PORT, such as 127.0.0.1:7070, [::1]:7070 or *:7070")
 
 
 def parse_token(text: str) -> SecretStr:
@@ -159,7 +155,7 @@ def explained(address: Address, flag: str) -> Iterator[None]:
         cause = "no such host" if isinstance(error, socket.gaierror) else os.strerror(number)
         suggestion = _SUGGESTIONS.get(number, "choose an address of this machine")
         message = f"cannot listen on {address}: {cause.lower()}; {suggestion}"
-        raise ConfigError([Problem(flag, None, (), message)]) from None
+        raise ConfigError.at(flag, message) from None
 
 
 def validated(flags: Mapping[str, str]) -> Settings:
@@ -207,7 +203,7 @@ def read_settings(flags: Mapping[str, str]) -> Settings:
     settings, problem = validated(flags), partial(_problem, flags)
     if settings.config is None and settings.upstream is None and settings.use is None:
         message = f"give --config FILE or --upstream URL, or set {PREFIX}CONFIG or {PREFIX}UPSTREAM"
-        raise ConfigError([Problem("nothing to serve", None, (), message)])
+        raise ConfigError.at("nothing to serve", message)
     for name in WITHOUT_FILE:
         if settings.config is not None and getattr(settings, name) is not None:
             message = "this is for running without a file, but one is given; remove one of the two"

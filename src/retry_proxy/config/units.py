@@ -29,9 +29,10 @@ LONGEST_SHOWN = 5
 LONGEST = 365 * 86400.0
 
 
-def _quantity(text: str) -> tuple[float, str] | None:
+def _quantity(text: str) -> tuple[float, str]:
+    """The number and its unit. Text that is no quantity has a unit that nobody takes."""
     found = _QUANTITY.fullmatch(text.lower())
-    return (float(found[1]), found[2]) if found else None
+    return (float(found[1]), found[2]) if found else (0.0, "?")
 
 
 def boolean(text: str) -> bool:
@@ -41,21 +42,21 @@ def boolean(text: str) -> bool:
 
 
 def number(text: str, least: float, most: float) -> float:
-    value, unit = _quantity(text) or (0, "?")
+    value, unit = _quantity(text)
     if unit or not least <= value <= most:
         raise ValueError(f"expected a number from {least:,} to {most:,}")
     return value
 
 
 def integer(text: str, least: int, most: int) -> int:
-    value, unit = _quantity(text) or (0.0, "?")
+    value, unit = _quantity(text)
     if unit or not value.is_integer() or not least <= value <= most:
         raise ValueError(f"expected a whole number from {least:,} to {most:,}")
     return int(value)
 
 
 def duration(text: str) -> float:
-    value, unit = _quantity(text) or (0, "?")
+    value, unit = _quantity(text)
     if not unit:
         if value:
             shown = text if len(text) <= LONGEST_SHOWN else "30"
@@ -89,7 +90,7 @@ def spell_duration(seconds: float) -> str:
 
 
 def size(text: str) -> int:
-    value, unit = _quantity(text) or (0, "?")
+    value, unit = _quantity(text)
     if f"{unit}ib" in BYTES:
         letter = unit.upper()
         raise ValueError(f"{letter} is ambiguous; write {letter}iB or {letter}B")
@@ -104,7 +105,7 @@ def spell_size(size: int) -> str:
 
 
 def share(text: str, most: float = 1.0) -> float:
-    value, unit = _quantity(text) or (0, "?")
+    value, unit = _quantity(text)
     if unit == "%" and value <= most * 100:
         return value / 100
     if not unit and value <= 1:
@@ -117,7 +118,7 @@ def share(text: str, most: float = 1.0) -> float:
 def rate(text: str) -> float:
     """Events a second."""
     count, slash, period = (part.strip() for part in text.lower().partition("/"))
-    value, unit = _quantity(count) or (0, "?")
+    value, unit = _quantity(count)
     if not (unit or slash or value):
         return 0.0
     if not unit and slash:
@@ -157,7 +158,7 @@ def percentile(text: str) -> float | None:
     """The share that `p95` stands for; None if the text is something else."""
     if not text.lower().startswith("p"):
         return None
-    value, unit = _quantity(text[1:]) or (0, "?")
+    value, unit = _quantity(text[1:])
     if unit or not 50 <= value < 100:
         raise ValueError("expected a percentile from p50 to p99.9")
     return value / 100

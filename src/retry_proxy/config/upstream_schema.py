@@ -121,16 +121,6 @@ class EntrySection(Section):
         return given if len(given) > 1 else given["url"]
 
 
-def entries_at(urls: tuple[Url, ...]) -> tuple[EntrySection, ...]:
-    """Those that URLs alone stand for."""
-    return tuple(_plain_entry().model_copy(update={"url": url}) for url in urls)
-
-
-@cache
-def _plain_entry() -> EntrySection:
-    return EntrySection.model_validate({"url": "http://localhost"})
-
-
 class UpstreamSection(Section):
     """A service, and how to reach it."""
 
@@ -161,6 +151,11 @@ class UpstreamSection(Section):
     pool: PoolSection = key({}, "Reuse of connections.")
     throttle: OffOr[ThrottleSection] = key("off", "A fixed limit; the excess waits its turn.")
 
+    def at(self, urls: tuple[Url, ...]) -> Self:
+        """The same, with the entries that these URLs alone stand for."""
+        entries = tuple(plain_upstream().urls[0].model_copy(update={"url": url}) for url in urls)
+        return self.model_copy(update={"urls": entries})
+
     @field_validator("urls")
     @classmethod
     def _distinct(cls, entries: tuple[EntrySection, ...]) -> tuple[EntrySection, ...]:
@@ -186,6 +181,11 @@ class UpstreamSection(Section):
         if self.tls.is_changed and all(each.url.scheme != "https" for each in self.urls):
             raise ValueError("tls is set, but no URL is https; change the URL, or remove tls")
         return self
+
+
+@cache
+def plain_upstream() -> UpstreamSection:
+    return UpstreamSection.model_validate({"urls": "http://localhost"})
 
 
 def _url(text: str) -> StoreUrl:

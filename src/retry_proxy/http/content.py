@@ -5,6 +5,7 @@ import sys
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 from retry_proxy.http import heads
@@ -118,7 +119,6 @@ class Events:
 
 
 NOT_JSON: Any = object()
-_UNPARSED: Any = object()
 
 
 class Content:
@@ -126,18 +126,17 @@ class Content:
 
     def __init__(self, data: bytes, strict: bool = False) -> None:
         """If `strict`, JSON that another parser might read differently is not JSON."""
-        self.data, self._strict, self._json = data, strict, _UNPARSED
+        self.data, self._strict = data, strict
 
+    @cached_property
     def json(self) -> Any:
         """The value as `lazy_json` gives it, or NOT_JSON. However many ask, it is parsed once."""
-        if self._json is _UNPARSED:
-            from retry_proxy.http.lazy_json import parse
+        from retry_proxy.http.lazy_json import parse
 
-            try:
-                self._json = parse(self.data.removeprefix(BOM_UTF8), self._strict)
-            except (ValueError, RecursionError):
-                self._json = NOT_JSON
-        return self._json
+        try:
+            return parse(self.data.removeprefix(BOM_UTF8), self._strict)
+        except (ValueError, RecursionError):
+            return NOT_JSON
 
 
 class Reader:

@@ -40,6 +40,7 @@ MOST_KEYS = 20_000
 SEARCHED = 16  # for a key to forget; a search of them all would hold up the loop
 IDLE_AFTER = 60.0  # long enough for a slow refusal to find the rate at which its key was sending
 REVIEW_STEP = 1.0  # each refusal lengthens a pause a little; the queue is walked only for this much
+NEWS = 0.05  # a pause that grows by less is not worth a notice
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,19 +178,20 @@ class PauseQueue(WaitQueue):
     ) -> None:
         super().__init__(clock, Cause.PAUSE)
         self.pause = Pause()
-        self.announced = -inf  # the latest end that other proxies know of
+        self._announced = -inf  # the latest end that other proxies know of
         self._tell, self._by_url = tell, by_url
         self._last_empty = self._reviewed_for = -inf
 
     def refused(self, retry_after: float, sent: float, now: float) -> None:
         self.pause.refused(retry_after, sent, now)
-        if self._tell is not None and self.pause.until > now:
-            self._tell(self.pause.until)
+        if self._tell is not None and self.pause.until > max(now, self._announced + NEWS):
+            self._announced = self.pause.until
+            self._tell(self.pause.until - now)  # how many seconds are left
         self._review()
         self._serve()
 
     def apply_remote(self, until: float, now: float) -> None:
-        self.announced = max(self.announced, until)
+        self._announced = max(self._announced, until)
         self.pause.apply_remote(until, now, self._clock.draw())
         self._review()
 
@@ -203,7 +205,7 @@ class PauseQueue(WaitQueue):
                     self.wake(permit, refusal)
 
     def lift(self) -> None:
-        self.pause, self._reviewed_for, self.announced = Pause(), -inf, -inf
+        self.pause, self._reviewed_for, self._announced = Pause(), -inf, -inf
         self._serve()
 
     def next_turn(self, now: float) -> float:

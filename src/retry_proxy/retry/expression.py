@@ -18,8 +18,7 @@ class Expression:
         self.interpreter = Interpreter(self.text)
 
     def search(self, content: Content) -> Any:
-        value = content.json()
-        return None if value is NOT_JSON else self.interpreter.search(value)
+        return None if content.json is NOT_JSON else self.interpreter.search(content.json)
 
     def holds(self, content: Content) -> bool:
         """By JMESPath's idea of truth, in which 0 is true."""

@@ -45,7 +45,7 @@ def mismatch(request: Request, content: Content) -> str | None:
         return "a parameter in its URL may choose another operation"
     if media_type(request) == "application/graphql":
         return _judge_document(content.data.decode(errors="replace"), None)
-    body = content.json()
+    body = content.json
     try:
         return next(
             filter(None, map(_judge, body if type(body) is list and body else [body])), None

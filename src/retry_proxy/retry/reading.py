@@ -51,13 +51,13 @@ async def classify_arriving(
     body, reader = response.body, classifier.reader_for(response)
     verdict = classifier.classify_content(response, None, unix)  # by the head alone
     assert isinstance(body, Body)
-    if reader is None and not _is_buffered(response, verdict):
-        if verdict is None and not body.size and _is_repeatable_call(state):
-            return await _classify_call(state, response, body, deadline)
-        return response, verdict
     commit_at = state.clock.now() + STREAM_HOLD if reader and reader.is_stream else inf
     outcome: Outcome = response
     try:
+        if reader is None and not _is_buffered(response, verdict):
+            if verdict is None and not body.size and _is_repeatable_call(state):
+                return await _classify_call(state, response, body, deadline)
+            return response, verdict
         async with SocketTimeout(min(deadline, commit_at)):
             if reader is not None:
                 await _read(body, reader)
@@ -84,13 +84,9 @@ async def _classify_call(
 ) -> tuple[Outcome, Verdict | None]:
     """A status that follows the headers with no message between can still be retried."""
     classifier, unix = state.classifier, state.clock.unix
-    try:
-        with contextlib.suppress(TimeoutError):
-            async with SocketTimeout(min(deadline, state.clock.now() + CALL_HOLD)):
-                await body.peek(1)
-    except BaseException:
-        response.close()
-        raise
+    with contextlib.suppress(TimeoutError):
+        async with SocketTimeout(min(deadline, state.clock.now() + CALL_HOLD)):
+            await body.peek(1)
     if body.size or (end := body.end) is None or end.abort is not None:
         return response, None
     if end.failure is not None:

@@ -17,7 +17,6 @@ from retry_proxy.config.compiled import (
     compile_policy,
     header_tests,
 )
-from retry_proxy.config.policy_schema import DedupeSection
 from retry_proxy.config.problems import ConfigError, KeyPath, Problem
 from retry_proxy.config.schema import LimitsSection, MatchSection, RouteSection
 from retry_proxy.config.upstream_schema import (
@@ -25,7 +24,7 @@ from retry_proxy.config.upstream_schema import (
     RequestHeadersSection,
     TlsSection,
     UpstreamSection,
-    entries_at,
+    plain_upstream,
 )
 from retry_proxy.http import paths
 from retry_proxy.http.forwarding import Edits, Forwarding, Withheld
@@ -117,19 +116,18 @@ class _Compiler:
             if route.listen is not None and route.listen not in self.listeners:
                 self._add_listener(route.listen, ("routes", index, "listen"))
         self._proxies = getproxies_environment()
-        self._defaults = UpstreamSection.model_validate({"urls": "http://localhost"})
         self._has_many_upstreams = len({route.upstream for route in config.file.routes}) > 1
-        self._policies: dict[int, tuple[Policy, DedupeSection | None]] = {}
+        self._policies: dict[int, Policy] = {}
 
     def route(self, index: int, section: RouteSection) -> RouteConfig:
-        (policy, dedupe), path = self._policy(index), ("routes", index, "upstream")
+        policy, path = self._policy(index), ("routes", index, "upstream")
         entry = self._config.entries.get(index)
         upstream = self._upstream(section, section.upstream, path)
         return RouteConfig(
             name=section.name,
             match=_match(section.match, entry, section.listen),
             policy=policy,
-            dedupe=dedupe,
+            dedupe=self._config.policies[index].dedupe,
             upstream=upstream,
             fallback=self._fallback(index, section, upstream, policy),
             stripped=section.stripped,
@@ -201,17 +199,16 @@ class _Compiler:
             other = self._upstream(route, section.upstream, path, edits)
         return compile_fallback(section, primary, other, partial(self._refuse, path))
 
-    def _policy(self, index: int) -> tuple[Policy, DedupeSection | None]:
+    def _policy(self, index: int) -> Policy:
         layers, merged = self._config.layers[index], self._config.policies[index]
         if (key := id(merged)) in self._policies:
             return self._policies[key]
         if merged.breaker and (unused := merged.breaker.unused()):
             self._refuse(("routes", index, "policy", "breaker"), unused)
-        policy = compile_policy(merged)
+        policy = self._policies[key] = compile_policy(merged)
         if merged.dedupe and policy.idempotency_key != "off":
             self._refuse(place(layers, ("dedupe",)) or (), _HONORS_KEYS)
-        self._policies[key] = policy, merged.dedupe
-        return policy, merged.dedupe
+        return policy
 
     def _upstream(
         self,
@@ -224,7 +221,7 @@ class _Compiler:
         if isinstance(choice, str):
             name, section, path = choice, self._config.file.upstreams[choice], ("upstreams", choice)
         else:
-            name, section = "", self._defaults.model_copy(update={"urls": entries_at(choice)})
+            name, section = "", plain_upstream().at(choice)
         urls = tuple(self._with_proxy(each.url, section, path) for each in section.urls)
         if any(self._is_this_proxy(url.proxy or url) for url in urls):
             message = "this is the proxy's own address; give the service's instead"

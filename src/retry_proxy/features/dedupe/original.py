@@ -221,11 +221,6 @@ class _Relayed(Result):
         if self._settled.is_set():
             await self._room.wait()
 
-    async def pipe_to(self, sink: Sink) -> End:
-        end = await self.unread.pipe_to(sink)
-        self.classify_end(end)
-        return end
-
     def close(self) -> None:
         self._on_close()
 

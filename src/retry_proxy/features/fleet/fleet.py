@@ -7,6 +7,7 @@ Without the store it needs no lease, and the proxy's own throttle is narrowed to
 import asyncio
 import json
 from collections.abc import Hashable
+from functools import partial
 from hashlib import blake2b
 from math import inf
 from weakref import WeakValueDictionary
@@ -20,8 +21,6 @@ from retry_proxy.protection.throttle import ThrottleQueue, ThrottleSettings
 from retry_proxy.store.client import StoreError
 from retry_proxy.store.store import Store
 from retry_proxy.store.topic import Notice, Topic
-
-NEWS = 0.05  # a pause that grows by less is not worth a notice
 
 Owner = tuple[str, int]  # of pauses: a route's name, and 0 for its upstream or 1 for its fallback's
 RETRY_AFTER = 0.1  # seconds, before a lease that failed is asked for again
@@ -89,13 +88,8 @@ class SharedPauses(Pauses):
         return blake2b(json.dumps([self._owner[0], *values]).encode(), digest_size=16).hexdigest()
 
     def _new_queue(self, key: Hashable) -> PauseQueue:
-        def tell(until: float) -> None:
-            if until > queue.announced + NEWS:
-                queue.announced = until
-                self._fleet.pause(self._owner, str(key), until - self._clock.now())
-
-        queue = PauseQueue(self._clock, self.by_url, tell)
-        return queue
+        tell = partial(self._fleet.pause, self._owner, str(key))
+        return PauseQueue(self._clock, self.by_url, tell)
 
 
 class SharedThrottleQueue(ThrottleQueue):

@@ -112,8 +112,7 @@ class Leases:
         self._used += 1
         if self._tokens:
             self._tokens.popleft()
-        if in_flight > self._peak:
-            self._peak = in_flight
+        self._peak = max(self._peak, in_flight)
 
     def due(self, now: float, waiting: int, in_flight: int) -> float:
         """When to ask next."""

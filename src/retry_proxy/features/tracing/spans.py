@@ -19,7 +19,7 @@ from retry_proxy.features.tracing.export import Exporter, Variables
 from retry_proxy.http import heads
 from retry_proxy.http.identity import REDACTED, masked_path
 from retry_proxy.http.messages import Request, Response
-from retry_proxy.http.outcome import Abort, Cause, Failure, GrpcStatus, Kind, Outcome, Reason
+from retry_proxy.http.outcome import Abort, Cause, GrpcStatus, Kind, Outcome, Reason
 from retry_proxy.http.transport import Transport, UpstreamRequest
 from retry_proxy.net.url import DEFAULT_PORTS, Url
 from retry_proxy.protection.endpoint import Entry
@@ -30,7 +30,6 @@ from retry_proxy.telemetry.recorder import Recorder
 
 Attributes = dict[str, str | int]
 
-OTHER = "_OTHER"
 LONGEST_STATE = 512  # of a `tracestate` that is copied into spans; any length reaches the upstream
 
 _SERVER, _CLIENT = Span.SPAN_KIND_SERVER, Span.SPAN_KIND_CLIENT
@@ -56,15 +55,12 @@ class TracedTransport:
 
     def __init__(self, inner: Transport, entry: Entry) -> None:
         self._inner, self._entry = inner, entry
+        self.connect = inner.connect
 
     def send(self, request: UpstreamRequest, /) -> Awaitable[Outcome]:
-        trace: object = request.state.events if type(request) is Attempt else None
-        if type(trace) is Trace and type(request) is Attempt:
+        if type(request) is Attempt and isinstance(trace := request.state.events, Trace):
             trace.sending(request, self._entry)
         return self._inner.send(request)
-
-    async def connect(self, deadline: float, /) -> Failure | None:
-        return await self._inner.connect(deadline)
 
 
 class Context(NamedTuple):
@@ -89,12 +85,13 @@ class Trace:
         recorder: Recorder,
         exporter: Exporter,
         context: Context,
-        method: Attributes,
+        known_methods: frozenset[str],
     ) -> None:
         self._recorder, self._exporter, self._context = recorder, exporter, context
-        self._method, self._name = method, name_of(method)
+        self._method = of_method(request.method, known_methods)
+        self._name = request.method if request.method in known_methods else "HTTP"
         request.trace_id = f"{context.trace_id:032x}"
-        self._about = method | of_server(request)
+        self._about = self._method | of_server(request)
         parent = context.parent_id.to_bytes(8) if context.parent_id else b""
         self._server = self._span(_SERVER, parent, _REMOTE_PARENT if parent else _LOCAL_PARENT)
         # Only a hedge runs beside another attempt, so the kind tells the running ones apart.
@@ -190,16 +187,11 @@ class Trace:
         self._exporter.end(span, about)
 
 
-def name_of(method: Attributes) -> str:
-    name = method["http.request.method"]
-    return "HTTP" if name == OTHER else str(name)
-
-
 def of_method(method: str, known: frozenset[str]) -> Attributes:
     if method in known:
         return {"http.request.method": method}
     text = quote(method[:32], safe="/%:@!$&'()*+,;=~", errors="surrogateescape")
-    return {"http.request.method": OTHER, "http.request.method_original": text}
+    return {"http.request.method": "_OTHER", "http.request.method_original": text}
 
 
 def of_server(request: Request) -> Attributes:
@@ -270,8 +262,7 @@ class Tracing:
             return recorder
         state = given.get(b"tracestate", b"") if parent else b""
         context = Context(trace_id, parent_id, flags & RANDOM | SAMPLED, state, is_signed)
-        method = of_method(request.method, self._known_methods)
-        return Trace(request, recorder, self._exporter, context, method)
+        return Trace(request, recorder, self._exporter, context, self._known_methods)
 
 
 def parent_in(traceparent: bytes) -> tuple[int, int, int] | None:
