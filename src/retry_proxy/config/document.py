@@ -18,14 +18,14 @@ MOST_ALIASED = 100_000
 CHARACTERS_A_NODE = 256  # a long text weighs as much as several nodes
 BLANK = object()  # the value of a key with nothing after it, not even `null`
 
+FILE = "file:"  # begins the name of a variable that stands for a file's text
+Variables = Callable[[str], str | None]
+
 _NO_BREAK_SPACE = re.compile("(?:^ *|[:-])\N{NO-BREAK SPACE}".encode())
 _TOO_DEEP = f"this is nested more than {DEEPEST} deep; flatten it"
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TYPES = ("str", "int", "float", "bool", "map", "seq")
 _TAGS = frozenset({None, "!"} | {f"tag:yaml.org,2002:{name}" for name in _TYPES})
-
-FILE = "file:"  # begins the name of a variable that stands for a file's text
-Variables = Callable[[str], str | None]
 
 _NAME = rf"{FILE}(?!-)[^{{}}:\0]+|[A-Za-z_][A-Za-z0-9_]*"
 _REFERENCE = re.compile(rf"\$\$\{{|\$\{{(?:({_NAME})(?::-([^{{}}]*))?\}})?")
@@ -51,6 +51,13 @@ class Quoted(str):
 
 class Block(Quoted):
     """Text after `|` or `>`, whose last line break is seldom meant."""
+
+
+class Expanded(str):
+    """A value that was written with `${`."""
+
+    written: str
+    names: list[str]  # the variables that gave it any text
 
 
 class Document:
@@ -219,13 +226,6 @@ class Document:
 def _height(value: Any) -> int:
     parts = value.values() if isinstance(value, Map) else value
     return 1 + max(map(_height, parts), default=0) if isinstance(value, Map | Seq) else 0
-
-
-class Expanded(str):
-    """A value that was written with `${`."""
-
-    written: str
-    names: list[str]  # the variables that gave it any text
 
 
 def expand(text: str, variables: Variables) -> str:

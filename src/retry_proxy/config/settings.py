@@ -26,11 +26,10 @@ from retry_proxy.net.url import parse_host
 
 PREFIX = "RETRY_PROXY_"
 WITHOUT_FILE = ("use", "upstream", "policy")  # the keys of a route that settings can give
-_LEVELS = one_of("debug", "info", "warning", "error")
-_ADDRESS = re.compile(r"(?:(?:\[([^\]]+)\]|([^:\[\]]*)):)?([0-9]{1,5})")
-
 LONGEST_TOKEN = 1024
 
+_LEVELS = one_of("debug", "info", "warning", "error")
+_ADDRESS = re.compile(r"(?:(?:\[([^\]]+)\]|([^:\[\]]*)):)?([0-9]{1,5})")
 _TOKEN = re.compile(rf"[!-~]{{1,{LONGEST_TOKEN}}}")
 
 # What Kubernetes injects for a Service whose name starts as ours does.

@@ -31,12 +31,12 @@ from retry_proxy.net.url import Url, parse_host, parse_proxy, parse_url
 from retry_proxy.protection.balancer import Balance
 from retry_proxy.store.client import StoreUrl
 
+# Of the store.
 DEFAULT_PORT = 6379
 LONGEST_TIMEOUT = 60
-
 _FORMS = "write redis://HOST:PORT/DATABASE, the same with rediss:// for TLS, or unix:///PATH"
 _PREFIX = r"[A-Za-z0-9_.:/-]{1,100}"
-_Password = Annotated[str, ValueType("text", str.strip, show=lambda _: v.HIDDEN)]
+
 _proxy = ValueType("URL", parse_proxy, lambda url: url.origin).or_word("auto").or_word("off")
 
 
@@ -214,6 +214,7 @@ def _prefix(text: str) -> str:
 
 
 _Url = Annotated[StoreUrl, ValueType("URL", _url)]
+_Password = Annotated[str, ValueType("text", str.strip, show=lambda _: v.HIDDEN)]
 _Prefix = Annotated[str, ValueType("name", _prefix)]
 
 

@@ -30,18 +30,15 @@ T = TypeVar("T")
 HIDDEN = "***"  # shown in place of what may be a secret
 UNMATCHED = "_unmatched"
 LARGEST_PEEK = 1024 * 1024
-
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")  # that an editor offers
 
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _HOST = re.compile(r"(\*|(\*\.)?[a-z0-9_.-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?")
-_PROXYS_OWN = heads.FRAMING | {b"connection", b"upgrade", b"expect"}
-
 _PLACEHOLDER = re.compile(r"\{[^/]*\}|<[^/]*>|/:[A-Za-z_]")
-_GRPC_FAULTS = tuple(str(status) for status in GrpcStatus if status is not GrpcStatus.OK)
-
 _LITERAL = re.compile(r"true|false|-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
+_PROXYS_OWN = heads.FRAMING | {b"connection", b"upgrade", b"expect"}
+_GRPC_FAULTS = tuple(str(status) for status in GrpcStatus if status is not GrpcStatus.OK)
 
 
 def parse_method(value: str) -> str:

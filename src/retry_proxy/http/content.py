@@ -11,12 +11,12 @@ from typing import Any
 from retry_proxy.http import heads
 from retry_proxy.http.messages import Request, Response
 
+LONGEST_PREAMBLE = 1000  # events; each is parsed and tested while other requests wait
 _ZSTD_WINDOW_LOG = 23  # 8 MiB, the most that RFC 9659 lets a sender use
 
+NOT_JSON: Any = object()
+
 _NDJSON = re.compile(r"application/(x-)?(ndjson|jsonl|jsonlines)")
-
-LONGEST_PREAMBLE = 1000  # events; each is parsed and tested while other requests wait
-
 # Or no type at all. gRPC puts frames around its JSON.
 _READABLE_REQUEST = re.compile(
     r"|text/(plain|json)|application/(graphql|(?!grpc)(?=.*json)[\w.+-]+)"
@@ -116,9 +116,6 @@ class Events:
             elif not line:
                 yield b"\n".join(self._data)
                 self._data.clear()
-
-
-NOT_JSON: Any = object()
 
 
 class Content:

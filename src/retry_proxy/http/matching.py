@@ -12,12 +12,15 @@ from retry_proxy.http.messages import Request
 from retry_proxy.net.listener import Address
 
 SEARCH_TIME = 0.01  # seconds; a search holds up every other request
+UNDECIDED = "undecided"  # in place of a key, when a pattern ran out of time
 
 # Flags, comments, verbs and nested sets, which change what the text around them means.
 _UNUSUAL = re.compile(r"\(\?[^:=!<P]|\(\*|\[:")
 _PATTERN_PART = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]|.", re.DOTALL)
 _LITERALS = {"\\.": ".", "\\-": "-", "\\/": "/", ".": "\0"}  # NUL stands for all that is not one
 _SEGMENT_START = re.compile(r"/(?=([\w.-]+/?)(?![?*{]))")
+_HOST = re.compile(r"(\[[\w:.%-]*\]|[^\[\]:/?#@\\,;\s]*)(:[0-9]*)?")
+_PORT = re.compile(r":[0-9]*\Z")
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -77,12 +80,6 @@ def parameters(target: str) -> Mapping[str, str]:
     """The first value of each of the query's parameters, decoded. That of `?uploads` is empty."""
     pairs = parse_qsl(target.partition("?")[2], keep_blank_values=True)
     return dict(reversed(pairs))
-
-
-UNDECIDED = "undecided"  # in place of a key, when a pattern ran out of time
-
-_HOST = re.compile(r"(\[[\w:.%-]*\]|[^\[\]:/?#@\\,;\s]*)(:[0-9]*)?")
-_PORT = re.compile(r":[0-9]*\Z")
 
 
 @dataclass(frozen=True, slots=True)

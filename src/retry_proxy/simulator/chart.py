@@ -23,6 +23,12 @@ _PANELS: dict[str, tuple[str, Callable[[float], str]]] = {
     "upstream_rate": ("Upstream requests a second", "{:,g}".format),
     "p99": ("Client's wait, p99", spell_duration),
 }
+_KEY = (
+    "The proxy's own engine, run in virtual time. <b>Success</b> is a whole, good response from "
+    "the route's upstream before the client gives up. <b>Load</b> is upstream requests for each "
+    "client request. Success and wait are drawn at the time a request was sent; red shading marks "
+    "the outage."
+)
 
 
 def poster(comparison: Comparison) -> str:
@@ -107,14 +113,6 @@ def _round_up(value: float) -> float:
     """To 1, 2 or 5 times a power of ten."""
     power = 10.0 ** floor(log10(value))
     return next(power * digit for digit in (1, 2, 5, 10) if power * digit >= value * (1 - 1e-9))
-
-
-_KEY = (
-    "The proxy's own engine, run in virtual time. <b>Success</b> is a whole, good response from "
-    "the route's upstream before the client gives up. <b>Load</b> is upstream requests for each "
-    "client request. Success and wait are drawn at the time a request was sent; red shading marks "
-    "the outage."
-)
 
 
 def page(subject: str, comparisons: Sequence[Comparison]) -> str:

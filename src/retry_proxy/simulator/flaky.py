@@ -20,10 +20,9 @@ from retry_proxy.retry.policy import WireSettings
 from retry_proxy.simulator import trial
 from retry_proxy.simulator.model import Behaviour, Model, Reply, response_to, response_to_call
 
-_WIRE = WireSettings(False, "leave", rewrite_urls=False, rewrite_cookies=False)
-
 QUERY = '{"query": "{ stock }"}'
 
+_WIRE = WireSettings(False, "leave", rewrite_urls=False, rewrite_cookies=False)
 _PATIENCE = aiohttp.ClientTimeout(total=15)
 _STOCK = '{"data": {"stock": 42}}\n'
 _THROTTLED = '{"errors": [{"message": "Throttled", "extensions": {"code": "THROTTLED"}}]}\n'

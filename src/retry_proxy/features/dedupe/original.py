@@ -24,8 +24,9 @@ from retry_proxy.protection.endpoint import Endpoint
 from retry_proxy.retry.route import Result, Serve
 from retry_proxy.retry.state import RequestState
 
-_REPLAYED = (b"X-Retry-Replayed", b"true")
 HOUR, DAY = 3600.0, 86400.0
+
+_REPLAYED = (b"X-Retry-Replayed", b"true")
 
 
 def longest_run(timeouts: Timeouts) -> float:

@@ -20,12 +20,13 @@ from retry_proxy.http.outcome import Reason
 from retry_proxy.store.client import Argument, Script, StoreError
 from retry_proxy.store.store import Store
 
+FIRST_BYTES = 16384  # of a record that `put` finds, since thousands of calls may be under way
+
 _NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _LINE = re.compile(r"[^\r\n\0]*")
 _REASONS = {reason.value: reason for reason in Reason}
 _JSON = json.JSONEncoder(separators=(",", ":"), default=methodcaller("decode", "latin-1"))
 
-FIRST_BYTES = 16384  # of a record that `put` finds, since thousands of calls may be under way
 # The rule is that of `Records.put`. Proxies of 0.2.0 follow it too.
 PUT = Script(
     "claim",

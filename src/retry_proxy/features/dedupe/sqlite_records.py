@@ -23,7 +23,7 @@ GATHER_TURNS = 8  # of the loop, for requests that have arrived to join a batch
 TIMEOUT = 5.0  # for a commit
 LOCK_WAIT = 2.0  # for a proxy that is just stopping
 
-# A value starts with its stage and its owner: see record.py. Rows are in the order of claiming.
+# A value starts with its stage and its owner: see records.py. Rows are in the order of claiming.
 _SCHEMA = f"""
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000;
     PRAGMA temp_store = MEMORY; BEGIN;

@@ -16,13 +16,13 @@ from retry_proxy.retry.route import Result, Serve
 from retry_proxy.retry.state import RequestState
 from retry_proxy.telemetry.metrics import layer_counter
 
+LARGEST = 4 * 1024 * 1024  # it is parsed on the loop
+MOST_MEMBERS = 1000
+
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 _ERRORS = (500, 502, 503, 504)  # for which a stale response may stand in (RFC 5861, 4)
 _NO_KEY = Key(b"", b"", frozenset())
 _COUNTER = layer_counter("fallbacks_total", "kind", "Requests served by a fallback.")
-LARGEST = 4 * 1024 * 1024  # it is parsed on the loop
-MOST_MEMBERS = 1000
-
 _NAME = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
 _DECODER = json.JSONDecoder()
 

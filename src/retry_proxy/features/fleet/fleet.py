@@ -22,10 +22,11 @@ from retry_proxy.store.client import StoreError
 from retry_proxy.store.store import Store
 from retry_proxy.store.topic import Notice, Topic
 
-Owner = tuple[str, int]  # of pauses: a route's name, and 0 for its upstream or 1 for its fallback's
 RETRY_AFTER = 0.1  # seconds, before a lease that failed is asked for again
 # When the store returns, the others keep to their shares until they notice. So must we.
 REJOIN = 1.0
+
+Owner = tuple[str, int]  # of pauses: a route's name, and 0 for its upstream or 1 for its fallback's
 
 
 class Fleet:

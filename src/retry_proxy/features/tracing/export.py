@@ -30,13 +30,14 @@ from retry_proxy.retry.retry_after import least_wait
 from retry_proxy.telemetry.log import Log
 
 MOST = 999_999_999
+LAST_EXPORT = 0.5  # the seconds that shutdown waits for the spans that are still queued
+QUIET_FOR = 60.0  # seconds, before the same complaint is logged again
+TRANSIENT = (429, 502, 503, 504)  # as OTLP lists them
+
 _METHODS = "CONNECT,DELETE,GET,HEAD,OPTIONS,PATCH,POST,PUT,QUERY,TRACE"
 _SAMPLERS = ("always_on", "always_off", "traceidratio")
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[ -~]*", re.ASCII)
 _PAIRS = "expected NAME=VALUE pairs, percent-encoded, with commas"
-LAST_EXPORT = 0.5  # the seconds that shutdown waits for the spans that are still queued
-QUIET_FOR = 60.0  # seconds, before the same complaint is logged again
-TRANSIENT = (429, 502, 503, 504)  # as OTLP lists them
 
 
 class Variables:

@@ -31,14 +31,13 @@ from retry_proxy.telemetry.recorder import Recorder
 Attributes = dict[str, str | int]
 
 LONGEST_STATE = 512  # of a `tracestate` that is copied into spans; any length reaches the upstream
+SAMPLED, RANDOM = 1, 2  # flags
 
 _SERVER, _CLIENT = Span.SPAN_KIND_SERVER, Span.SPAN_KIND_CLIENT
 _LOCAL_PARENT, _REMOTE_PARENT = 0x100, 0x300  # among OTLP's flags of a span
 
 _AUTHORITY = re.compile(r"(?:\[([0-9A-Fa-f:.]{2,45})\]|([\w.-]{1,253}))(?::([0-9]{1,5}))?", re.A)
 _CUT = frozenset({Reason.RESPONSE_STARTED, Reason.CLIENT_LEFT, Reason.SHUTDOWN, Reason.INTERNAL})
-
-SAMPLED, RANDOM = 1, 2  # flags
 
 # A later version may add fields (section 3.2.4). Ids of all zeros are invalid.
 _TRACEPARENT = re.compile(
@@ -217,15 +216,14 @@ def of_client(url: Url, target: str) -> Attributes:
     return {"url.full": url.origin + path, "server.address": url.host, "server.port": url.port}
 
 
+def parent_in(traceparent: bytes) -> tuple[int, int, int] | None:
+    """The trace's id, the parent's id, and the flags."""
+    found = _TRACEPARENT.fullmatch(traceparent)
+    return (int(found[2], 16), int(found[3], 16), int(found[4], 16)) if found else None
+
+
 def header(trace_id: int, span_id: int, flags: int) -> bytes:
     return b"\r\ntraceparent: 00-%032x-%016x-%02x" % (trace_id, span_id, flags)
-
-
-def start(log: Log) -> "Tracing | None":
-    """Call it inside the loop. None if the variables turn tracing off. Raises ConfigError."""
-    off = ("OTEL_SDK_DISABLED", "true"), ("OTEL_TRACES_EXPORTER", "none")
-    is_off = any(os.environ.get(name, "").lower() == value for name, value in off)
-    return None if is_off else Tracing(Variables(), log)
 
 
 class Tracing:
@@ -265,7 +263,8 @@ class Tracing:
         return Trace(request, recorder, self._exporter, context, self._known_methods)
 
 
-def parent_in(traceparent: bytes) -> tuple[int, int, int] | None:
-    """The trace's id, the parent's id, and the flags."""
-    found = _TRACEPARENT.fullmatch(traceparent)
-    return (int(found[2], 16), int(found[3], 16), int(found[4], 16)) if found else None
+def start(log: Log) -> Tracing | None:
+    """Call it inside the loop. None if the variables turn tracing off. Raises ConfigError."""
+    off = ("OTEL_SDK_DISABLED", "true"), ("OTEL_TRACES_EXPORTER", "none")
+    is_off = any(os.environ.get(name, "").lower() == value for name, value in off)
+    return None if is_off else Tracing(Variables(), log)
