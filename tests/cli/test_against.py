@@ -145,3 +145,12 @@ def test_a_proxy_that_cannot_be_reached_is_not_taken_for_a_verdict():
     done = cli("check", ROOT / "config" / "minimal.yaml", "--against", free_port())
     assert done.returncode == 2
     assert done.stderr.startswith("--against: cannot reach 127.0.0.1:")
+
+
+@pytest.mark.parametrize("form", ['"${URL}"', '["${URL}"]', '{upstream: "${URL}"}'])
+def test_every_form_of_a_fallback_keeps_its_variable_secret(form, tmp_path, monkeypatch):
+    monkeypatch.setenv("URL", "https://s3cret.test")
+    (tmp_path / "file").write_text(f"routes: [{{name: a, upstream: 'a:1', fallback: {form}}}]")
+    settings = flatten(load_file(tmp_path / "file"), 0)
+    assert "${URL}" in str(settings["fallback.upstream"])
+    assert "s3cret" not in str(settings)

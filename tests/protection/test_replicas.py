@@ -273,3 +273,71 @@ async def test_a_request_does_the_same_work_among_a_thousand_addresses(first):
         return first if sent.attempt == 1 and now() > 3 and len(sent.request.rig.sent) % 4 else 200
 
     assert await lines_run(1000, upstream) < 1.1 * await lines_run(3, upstream)
+
+
+def busy(route, sent):
+    """How many other attempts its replica is working on."""
+    return sum(it.address == sent.address and it.ended is None for it in route.sent) - 1
+
+
+@pytest.mark.parametrize("status", [404, 429, 500])
+@virtually
+async def test_one_that_fails_at_once_does_not_beat_those_that_take_seconds(status):
+    route = Rig(lambda sent: Say(status, 0.002) if sent.address == A else Say(200, 2), dns=THREE)
+    await reasons(route, 1200, 0.05, method="POST")
+    assert shares(route)[A] < 0.1
+
+
+@virtually
+async def test_a_new_one_is_not_flooded_before_its_first_response():
+    def upstream(sent):
+        return Say(503) if now() > 20 and busy(route, sent) >= 40 else Say(200, 10)
+
+    route = Rig(upstream, dns=THREE)
+    await route.requests(600, 1 / 8, method="POST")
+    route.dns = [B, C, "10.0.0.4"]
+    assert await reasons(route, 240, 1 / 8, method="POST") == {None}
+
+
+@pytest.mark.parametrize("seed", range(10))
+@virtually
+async def test_none_is_taken_out_while_all_are_slow_by_nature(seed):
+    route = Rig(script(Say(200, 60)), dns=THREE, seed=seed)
+    assert await reasons(route, 29, 2, method="POST") == {None}
+    assert route.changes == []
+
+
+@virtually
+async def test_a_stall_is_not_held_against_one_that_has_since_served_alone():
+    stalled = set()
+    route = Rig(lambda sent: HANG if sent.address in stalled else 200, dns=[A, B])
+    await route.request()
+    await asyncio.sleep(4.5)  # the name is about to be looked up again
+    stalled.add(A)
+    waiting = await route.requests(20, 0)
+    await asyncio.sleep(0.1)
+    stalled.clear()
+    route.dns = [A]
+    await asyncio.sleep(0.5)
+    for each in waiting:
+        each.task.cancel()
+    await reasons(route, 300, 0.1)
+    route.dns = [A, B]
+    await asyncio.sleep(6)
+    assert await reasons(route, 100, 0.1) == {None}
+    assert route.changes == []
+
+
+@virtually
+async def test_an_attempt_that_moves_to_another_address_gives_back_all_that_it_held():
+    down = {A, B}
+    route = Rig(lambda sent: "connect" if sent.address in down else 200, dns=[A, B])
+    route.reachable = lambda address: address not in down
+    held = await route.requests(20, 0.05)
+    down.discard(B)
+    route.configure({"breaker": "off"})
+    await finished(held)
+    replicas = route.health().replicas.values()
+    assert {(it.in_flight, it.slow_start.in_flight, it.probes_out) for it in replicas} == {
+        (0, 0, 0)
+    }

@@ -143,11 +143,12 @@ class Config:
         return f"line {place.line}" + f" of {place.source}" * (place.source != self.document.source)
 
     def written(self, path: KeyPath) -> Any:
-        """What stands at a path, or the one scalar that stands for all below it."""
+        """What stands at a path, or the short form that stands for all below it."""
         document, path = self.locate(path)
         value, found, _ = document.find(path)
-        is_short_form = isinstance(value, str) and path[found : found + 1] in ((0,), ("url",))
-        return value if found == len(path) or is_short_form else None
+        if found == len(path) or (path[found] == "upstream" and not isinstance(value, dict)):
+            return value
+        return value if isinstance(value, str) and path[found] in (0, "url") else None
 
 
 def combine(file: FileSection, document: Document, load: Callable[[Path], Config]) -> Config:

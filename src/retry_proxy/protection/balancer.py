@@ -11,7 +11,7 @@ from retry_proxy.protection.breaker import State
 from retry_proxy.protection.context import RequestContext
 from retry_proxy.protection.endpoint import Endpoint
 from retry_proxy.protection.health import FEW, Replica, quicker
-from retry_proxy.protection.latency import HUNG_AFTER, two_of, untried
+from retry_proxy.protection.latency import two_of, untried
 from retry_proxy.protection.permit import Permit
 
 # While another replica is healthy there is no hurry: a probe waits this long for a request that can
@@ -105,7 +105,7 @@ class LoadBalancer:
 def _takes_out(hung: Replica, healthy: list[Endpoint], now: float) -> bool:
     """Only if another can take over. When all are silent, the requests may be slow by nature."""
     others = (each for endpoint in healthy for each in endpoint.health.healthy[:FEW])
-    return any(each.latency.hung_at > now + HUNG_AFTER / 2 for each in others) and hung.take_out()
+    return any(each.latency.is_answering(now) for each in others) and hung.take_out()
 
 
 class Outliers(Generic[C]):

@@ -123,6 +123,8 @@ class Health:
         self.healthy = [each for each in replicas if each.healthy]
         self.sick = deque(each for each in replicas if not each.healthy)
         self.states = Counter(each.state for each in replicas)
+        for each in replicas if self.is_alone else ():  # nothing was measured meanwhile
+            each.latency = Latency()
         self.is_alone = len(replicas) == 1 and not self.settings.has_siblings
         if (state := next(each for each in State if self.states[each])) is not self.state:
             self.state, self.since = state, self.clock.now()

@@ -39,18 +39,25 @@ class Latency:
     def __init__(self) -> None:
         self.hung_at = inf  # unless it answers before
         self._estimate = self._latest = 0.0
+        self._answered_at, self._successes = -inf, 0
         self.failures = 0  # in a row, so that a fast one does not look like speed
         self._unanswered = 0  # requests since the latest answer
         self._discount = self._weight = 1.0
 
     def beats(self, own_load: int, other: "Latency", other_load: int) -> bool:
         """The loads are the attempts in flight."""
-        wins = self._cost(own_load) <= other._cost(other_load) * TOLERANCE
+        wins = self._cost(own_load, other) <= other._cost(other_load, self) * TOLERANCE
         (other if wins else self)._discount *= DISCOUNT
         return wins
 
-    def _cost(self, load: int) -> float:
-        return (self._estimate + NOISE) * (1 + load) * (1 + self.failures) * self._discount
+    def _cost(self, load: int, rival: "Latency") -> float:
+        """One that is new, or failing, is taken to be no quicker than its rival."""
+        is_known = self._successes > 1 and not self.failures
+        estimate = self._estimate if is_known else max(self._estimate, rival._estimate)
+        return (estimate + NOISE) * (1 + load) * (1 + self.failures) * self._discount
+
+    def is_answering(self, now: float) -> bool:
+        return not self._unanswered or now < self._answered_at + HUNG_AFTER / 2
 
     def sending(self, now: float, may_be_slow: bool) -> None:
         self._weight, self._discount = SMOOTHING * self._discount, 1.0
@@ -58,14 +65,15 @@ class Latency:
         if self._unanswered == HUNG_REQUESTS and not may_be_slow:
             self.hung_at = now + HUNG_AFTER
 
-    def ended(self, took: float, is_answered: bool) -> None:
+    def ended(self, took: float, is_answered: bool, now: float) -> None:
         """The wait for a response's head. One slow response proves little, so it takes two."""
         self._estimate, self._latest = max(self._estimate, min(took, self._latest)), took
         if is_answered:
-            self._unanswered, self.hung_at = 0, inf
+            self._unanswered, self.hung_at, self._answered_at = 0, inf, now
 
     def judge(self, succeeded: bool, took: float) -> None:
         """Only a success can lower the estimate."""
         self.failures = 0 if succeeded else self.failures + 1
+        self._successes += succeeded
         if succeeded and took < self._estimate:
             self._estimate = took + (self._estimate - took) * self._weight

@@ -64,11 +64,7 @@ class Permit:
     def release(self) -> None:
         """Give back the replica and the throttle's slot."""
         if self.is_granted:
-            self.endpoint.health.in_flight -= 1
-            self.replica.in_flight -= 1
-            if self.probe or self.in_slow_start:
-                self._make_room()
-            self.is_granted = False
+            self._leave_replica()
         if (leave := self.leave_throttle) is not None:
             self.leave_throttle = None
             leave()
@@ -110,7 +106,7 @@ class Permit:
             finally:
                 now = state.clock.now()
                 took = now - (began if body is None else max(began, body.moved_at))
-                replica.latency.ended(took, outcome is not None and outcome.status > 0)
+                replica.latency.ended(took, outcome is not None and outcome.status > 0, now)
             if outcome.status and took > HUNG_AFTER / 2:
                 health.slow.put(state.request_class.operation, None)
             elif outcome.status and is_slow:
@@ -123,8 +119,7 @@ class Permit:
                 return outcome
             self.report_fault(outcome, now, took)
             replica.latency.judge(False, took)
-            health.in_flight -= 1
-            replica.in_flight -= 1
+            self._leave_replica()
             self.grant(self.endpoint, other)
             self._serial = 0 if other.breaker is None else other.breaker.number()
 
@@ -185,6 +180,13 @@ class Permit:
         self.report_to_budget(succeeded=False)
         if (breaker := self.replica.breaker) is not None:
             breaker.remember(self._serial, None)
+
+    def _leave_replica(self) -> None:
+        self.endpoint.health.in_flight -= 1
+        self.replica.in_flight -= 1
+        if self.probe or self.in_slow_start:
+            self._make_room()
+        self.is_granted = False
 
     def _count_ratios(self, breaker: Breaker, now: float, took: float) -> bool:
         """Returns whether the response was too slow to pass for a sign of health."""
