@@ -324,7 +324,7 @@ async def test_a_stall_is_not_held_against_one_that_has_since_served_alone():
     await reasons(route, 300, 0.1)
     route.dns = [A, B]
     await asyncio.sleep(6)
-    assert await reasons(route, 100, 0.1) == {None}
+    assert await reasons(route, 600, 0.1, method="POST") == {None}
     assert route.changes == []
 
 
