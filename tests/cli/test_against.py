@@ -136,6 +136,21 @@ def test_a_live_proxy_needs_no_token_and_gives_away_no_secret(upstream, proxy, t
     assert (below.returncode, check({}, "--strict").returncode) == (0, 1)
 
 
+@pytest.mark.parametrize(("fate", "success"), [(FAULT, 0.95), (("connect", 0, 0.001), 1)])
+def test_the_urls_keep_their_weights_and_a_refused_post_is_not_repeated(tmp_path, fate, success):
+    urls = [{"url": "http://a", "weight": 19}, {"url": "http://b", "weight": 1}]
+    route = {"name": "app", "upstream": "it", "policy": {"breaker": "off"}}
+    (tmp_path / "file").write_text(
+        json.dumps({"upstreams": {"it": {"urls": urls}}, "routes": route})
+    )
+    settings = json.loads(json.dumps(flatten(load_file(tmp_path / "file"), 0)))
+    live = minute([OK], 10, "POST", None) | {"settings": settings}
+    live["urls"].append({"url": "v", "fallback": False, "addresses": ()})
+    live["attempts"] += [[at, ["v", "first", *fate[:2]], 1, fate[2:]] for at in range(59, -1, -1)]
+    figures = judge(live, settings, 600, False)[2].figures["now"]
+    assert (figures["success"], figures["posts_repeated"]) == (pytest.approx(success, abs=0.01), 0)
+
+
 def test_a_section_that_is_switched_on_shows_only_its_own_keys():
     changes = differences({"throttle": "off"}, {"throttle.rate": "1/s"})
     assert changes == [("throttle.rate", "unset", "1/s")]

@@ -139,6 +139,7 @@ class Explanation:
             variables = variables_at(config, *path, "url")
             sent = paths.under(f"/{HIDDEN}" if url.base and not variables else "", target)
             urls.append(f"{variables or url.origin}{':' * (url.scheme == 'unix')}{sent}")
+        urls = [url for url, entry in zip(urls, upstream.entries, strict=True) if entry.weight]
         self.facts.say("goes to", *urls, urls=urls)
 
     def _repeatable(self) -> None:

@@ -156,7 +156,7 @@ def timeline(route: RouteConfig, make: MakeRequest, fault: LastingFault) -> Time
         return run
 
     shown = follow(0, False)
-    slow, quick = follow(0, True) if route.fallback else shown, follow(1, True)
+    slow, quick = follow(0, True) if route.fallback else shown, follow(1 - 1e-9, True)
     # Where shorter waits make room for more attempts, the last may end right at the deadline.
     is_bounded = slow.timeline.reason and quick.timeline.attempts == slow.timeline.attempts
     worst = max(slow.ended, quick.ended, *(() if is_bounded else (slow.deadline, quick.deadline)))

@@ -1,9 +1,9 @@
 """A route as compiled from the file: every value present, and nothing that changes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, repeat
 from math import inf
 
 from retry_proxy.config import policy_schema as keys
@@ -55,9 +55,11 @@ class Upstream:
         """Whether the client's header of this name reaches every URL."""
         return all(entry.forwarding.passes(name) for entry in self.entries)
 
-    def at(self, urls: Iterable[Url]) -> "Upstream":
-        """The same, at other URLs."""
-        return replace(self, entries=tuple(Entry(url, self.forwarding) for url in urls))
+    def at(self, urls: Sequence[Url]) -> "Upstream":
+        """The same, at other URLs. If they are as many, they keep the weights."""
+        weights = [it.weight for it in self.entries] if len(urls) == len(self.urls) else repeat(1)
+        pairs = zip(urls, weights, strict=False)
+        return replace(self, entries=tuple(Entry(url, self.forwarding, "", w) for url, w in pairs))
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,7 +60,7 @@ def judge(live: Json, settings: Json, most: int, shares_upstream: bool) -> Verdi
         since, share = ended[0].began - max(STEP, most / rate), 1
         ended = [batch for batch in ended if batch.began >= since]
     try:
-        routes = {"now": _rebuilt(old, share), "new": _rebuilt(new, share)}
+        routes = {"now": _rebuilt(old, old, share), "new": _rebuilt(new, old, share)}
     except ConfigError:
         return "unknown", "a rule or the fallback has text that is kept secret", None
     sent = sorted(
@@ -104,10 +104,12 @@ def _own_keys(settings: Json) -> Json:
     return {key.removeprefix(prefix): value for key, value in settings.items()}
 
 
-def _rebuilt(settings: Json, share: float) -> RouteConfig:
+def _rebuilt(settings: Json, live: Json, share: float) -> RouteConfig:
     """A route with the settings that the simulator can follow, for a share of the traffic."""
     route: Json = {"name": "it", "upstream": "it", "policy": {}}
-    upstream = {"urls": "http://upstream"}
+    entries = (it if isinstance(it, dict) else {} for it in live.get("urls", [{}]))  # as measured
+    urls = [{"url": f"http://{n}.test", "weight": it.get("weight")} for n, it in enumerate(entries)]
+    upstream = {"urls": urls}
     homes = {"fallback": route, "throttle": upstream, "balance": upstream}
     for key, value in settings.items():
         *above, name = steps = key.split(".")
@@ -150,7 +152,7 @@ def _replayed(attempts: list[Batch], start: float, most: int, at_best: bool) -> 
 
     def replay(request: Request, now: float) -> Reply:
         """A request makes the same draws under both settings, so chance makes no difference."""
-        number, earlier = request.number, len(request.arrivals)
+        number, earlier = request.number, len(request.arrivals) + request.refused
         draw = Random(number * 100 + earlier).random() if earlier else number * GOLDEN % 1
         period = periods[bisect_right(starts, now) - 1]
         reply = period[int(draw * len(period))]

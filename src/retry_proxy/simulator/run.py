@@ -40,7 +40,9 @@ class Upstream:
     def reply(self, request: Request | None, now: float) -> Reply:
         replay = self.model.behaviour.replay
         reply = replay(request, now) if replay else self.model.reply(now)
-        if request is not None:
+        if request is not None and reply.ending is Fault.CONNECT:
+            request.refused += 1
+        elif request is not None:
             request.arrivals.append((now, reply.status))
         return reply
 

@@ -50,6 +50,7 @@ class Request:
     took: float = 0.0
     arrivals: list[tuple[float, int]] = field(default_factory=list)  # at an upstream: when, status
     number: int = 0
+    refused: int = 0  # attempts that a replayed upstream gave no connection
     needs: float = 0.0  # the seconds that a replayed upstream takes over it
 
     def message(self, number: int, as_call: bool = False) -> messages.Request:
