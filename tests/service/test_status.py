@@ -20,7 +20,7 @@ async def test_timings_keep_every_count_and_the_last_minute_closely():
     for second in range(100):
         for _ in range(500):
             times.append(random.uniform(0.66, 0.79) if second >= 90 else random.choice(BUCKETS) * 2)
-            timings["key", second % 2].append(times[-1])
+            timings.new["key", second % 2].append(times[-1])
             await asyncio.sleep(0.002)
     *buckets, total = timings.histogram()
     assert [*accumulate(buckets)] == [

@@ -5,7 +5,6 @@ import select
 import socket
 import struct
 from contextlib import suppress
-from math import inf
 from typing import cast
 
 from retry_proxy.downstream.parser import UNREADABLE, Head, HeadParser, Preface, refusal
@@ -58,23 +57,30 @@ class Connection(FlowControl):
         self._task: asyncio.Task[None] | None = None
 
     async def _serve(self) -> None:
-        handler, heads, loop = self.server.handler, self.heads, self.loop
+        handler, parser, loop = self.server.handler, self.heads, self.loop
         may_be_http2 = self.alpn in (None, "h2") or not frames.is_installed()
         try:
             while True:
-                while not (heads.unparsed and (request := self._next_request())):
+                head = parser.unparsed and parser.next_head(handler.client_limits.header_size)
+                if not head:
                     if self.half_closed:
                         return
                     if not self.is_reading:
                         self.set_reading(True)
                     self._waiter = loop.create_future()
                     await self._waiter
-                self._request, may_be_http2 = request, False
+                    continue
+                request, may_be_http2 = Http1Request(self, head), False
+                if head[7] != 0:
+                    request.body = self._begin_body(request)
+                if (parser.unparsed or not self.is_reading) and self._arriving is None:
+                    self.set_reading(len(parser.unparsed) <= HIGH_WATER)
+                self._request = request
                 await handler.handle(request)
                 if not request.keep_alive:
                     break
-                self._request = request = None
-                self._idle_since = loop.time()
+                del request, head
+                self._request, self._idle_since = None, loop.time()
         except (Malformed, Abort) as error:
             if not (isinstance(error, Preface) and may_be_http2):
                 abort = error if isinstance(error, Abort) else refusal(error)
@@ -82,33 +88,24 @@ class Connection(FlowControl):
             elif self._switch_to_http2(error.data):
                 return
             self._discarding = True
-        if self._arriving or self._discarding or heads.unparsed:
+        if self._arriving or self._discarding or parser.unparsed:
             await self._linger()
 
-    def _next_request(self) -> "Http1Request | None":
-        """Raises Malformed or Abort."""
-        heads, limits = self.heads, self.server.handler.client_limits
-        if (head := heads.next_head(limits.header_size)) is None:
-            return None
-        request, length = Http1Request(self, head), head[-1]
-        if length != 0:
-            data = heads.unparsed
-            if length == len(data):
-                request.body, heads.unparsed = Body.of(data), b""
-            else:
-                request.body = body = Body(self.set_reading)
-                request.min_body_rate = limits.min_body_rate
-                parser = SizedBody(length) if length else ChunkedBody(limits.header_size, False)
-                self._arriving = parser, body
-                self.set_reading(True)
-                heads.unparsed = self._feed_body(data)
-                if body.end is None:
-                    return request
-                if body.end.abort is not None:
-                    raise body.end.abort
-        if not self.is_reading or heads.unparsed:
-            self.set_reading(len(heads.unparsed) <= HIGH_WATER)
-        return request
+    def _begin_body(self, request: "Http1Request") -> Body:
+        """Raises Abort if what has come of it is malformed."""
+        data, length = self.heads.unparsed, request.length
+        if length == len(data):
+            self.heads.unparsed = b""
+            return Body.of(data)
+        body, limits = Body(self.set_reading), self.server.handler.client_limits
+        request.min_body_rate = limits.min_body_rate
+        parser = SizedBody(length) if length else ChunkedBody(limits.header_size, False)
+        self._arriving = parser, body
+        self.set_reading(True)
+        self.heads.unparsed = self._feed_body(data)
+        if body.end is not None and body.end.abort is not None:
+            raise body.end.abort
+        return body
 
     # What the transport calls.
 
@@ -254,22 +251,28 @@ class Connection(FlowControl):
 class Http1Request(DownstreamRequest):
     """A request, and the way back to its client over HTTP/1."""
 
+    # Python 3.11 is slow to read a class's default, and to add an attribute late.
+    __slots__ = (
+        *("_chunking", "_connection", "_half_close", "_http10", "_idle", "_until_close", "body"),
+        *("absolute", "accepts_trailers", "hop_by_hop", "host", "is_grpc", "keep_alive", "length"),
+        *("lines", "listener", "method", "noted", "passing", "status", "target", "upgrade"),
+    )
+
     def __init__(self, connection: Connection, head: Head) -> None:
         self.method, target, self._http10, self.lines, self.passing, noted, self.host, length = head
-        self.noted, self.length, self._connection = noted, length or None, connection
-        # Python 3.11 is slow to read a class's default, and to add an attribute late.
-        self.status, self.body, self.upgrade, self.hop_by_hop = 0, None, b"", NO_NAMES
+        self.target, self.noted, self.length = target, noted, length or None
+        self._connection, self.status, self.body = connection, 0, None
+        self.upgrade, self.hop_by_hop = b"", NO_NAMES
         self.is_grpc = self.accepts_trailers = self.absolute = False
-        self._idle, self._half_close, self.listener = inf, "wait", connection.server.listener
+        self._half_close, self.listener = "wait", connection.server.listener
         self._chunking = False  # whether the response's body is being written in chunks
         self._until_close = False  # whether it ends with the connection
         self.keep_alive = not self._http10
         if connection.alpn is not None:
             self.secure, self.certificate = True, connection.certificate
-        self.target = target
         if target[0] != "/" and (absolute := paths.split_absolute(target)) is not None:
             (self.host, self.target), self.absolute = absolute, True
-        if self._http10 or (noted and noted != framing.KEEP_ALIVE):
+        if self._http10 or noted:
             self._read_hop_by_hop()
 
     def peer(self) -> bytes:
@@ -298,7 +301,7 @@ class Http1Request(DownstreamRequest):
         self._half_close = settings.half_close
         if self._connection.half_closed and not self.outlives_half_close():
             raise Abort(Reason.CLIENT_LEFT)
-        if self.body is not None and b"expect" in self.noted and not self._http10:
+        if self.noted and self.body is not None and b"expect" in self.noted and not self._http10:
             self.answer_expect(settings)
 
     def inform(self, interim: Response) -> None:
@@ -394,11 +397,10 @@ class Http1Request(DownstreamRequest):
         return framing.CHUNKED
 
     def _send(self, data: bytes) -> bool:
-        connection = self._connection
-        if connection.transport.is_closing():
+        if (transport := self._connection.transport).is_closing():
             raise Abort(Reason.CLIENT_LEFT)
-        connection.transport.write(data)
-        return connection.writable is not None
+        transport.write(data)
+        return self._connection.writable is not None
 
     def _reset_on_close(self, reset: bool) -> None:
         """For a body that ends with its connection: only a reset can show that it was cut."""

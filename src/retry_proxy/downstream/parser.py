@@ -24,9 +24,10 @@ UNREADABLE: Head = "UNKNOWN", "/", True, b"", b"", {}, "", 0
 
 # Host should be the first field (RFC 9110, 7.2), and is cheaper to take here than among the others.
 _match_head = re.compile(
-    rb"(?s)(%b+) ++([^\0- \x7f]++) ++HTTP/1\.([01])((?:\r\n[Hh]ost: *+([^\0- ]++)|)(\r\n.*+|\Z))"
-    % framing.TOKEN
+    rb"(?s)(%b+) ++([!-~\x80-\xff]++) ++HTTP/1\.([01])"
+    rb"((?:\r\n[Hh]ost: *+([!-\xff]++)|)(\r\n.*+|\Z))" % framing.TOKEN
 ).match
+_KEEP_ALIVE = {b"connection": b"keep-alive"}  # as it is noted. In HTTP/1.1 it changes nothing.
 _METHOD_SO_FAR = re.compile(rb"%b(?: |\Z)" % framing.TOKEN)
 _BARE_LF = re.compile(rb"(?<!\r)\n")
 _USUAL_METHODS = {each.encode(): each for each in ("GET", "POST", "PUT", "DELETE", "PATCH", "HEAD")}
@@ -57,6 +58,7 @@ class HeadParser:
 
     def __init__(self) -> None:
         self.unparsed = b""  # the caller adds to it, and takes a body's bytes from it
+        self._host, self._authority = b"", ""  # the latest Host, and the same as text
         self._searched = 0  # how much of that is known to hold no end of a head
         self._llhttp: HttpRequestParser | None = None  # kept only while it is between messages
 
@@ -65,8 +67,8 @@ class HeadParser:
         data = self.unparsed
         if data[0] < 0x20:
             data = self.unparsed = data.lstrip(b"\r\n")  # RFC 9112, 2.2
-        may_have_ended = not self._searched or END_OF_HEAD in data[self._searched :]
-        head, ended, rest = data.partition(END_OF_HEAD) if may_have_ended else (data, b"", b"")
+        is_unended = self._searched and END_OF_HEAD not in data[self._searched :]
+        head, ended, rest = (data, b"", b"") if is_unended else data.partition(END_OF_HEAD)
         if not ended:
             self._check_beginning(data, limit)
             return None
@@ -90,16 +92,19 @@ class HeadParser:
         except (HttpParserError, HttpParserUpgrade):
             self._check_unusual(lines)
         is_http10 = minor == b"0"
-        if host is None or b"host" in noted:
+        if host is None or (noted and b"host" in noted):
             host = _check_host(host, noted.pop(b"host", None), lines, is_http10)
-        if b"transfer-encoding" in noted:
+        if noted and not is_http10 and noted == _KEEP_ALIVE:
+            noted = {}
+        elif noted and b"transfer-encoding" in noted:
             _check_coding(noted[b"transfer-encoding"], is_http10 or declared is not None)
             length, is_whole = None, False
         if not is_whole:
             self._llhttp = None
+        if host != self._host:
+            self._host, self._authority = host, host.decode("utf-8", "surrogateescape")
         path = target.decode("utf-8", "surrogateescape")
-        authority = host.decode("utf-8", "surrogateescape")
-        return method, path, is_http10, lines, passing, noted, authority, length
+        return method, path, is_http10, lines, passing, noted, self._authority, length
 
     def _check_beginning(self, data: bytes, limit: int) -> None:
         """What is not HTTP is refused at once: its sender may be waiting for us."""

@@ -15,7 +15,6 @@ UPGRADE = b"\r\nConnection: Upgrade\r\nUpgrade: %b"
 TRAILERS_WELCOME = b"\r\nConnection: TE\r\nTE: trailers"
 END_OF_HEAD = b"\r\n\r\n"
 NO_BODY = frozenset({204, 304})
-KEEP_ALIVE = {b"connection": b"keep-alive"}  # as it is noted. In HTTP/1.1 it changes nothing.
 MOST_TRAILERS = 100
 # llhttp knows a fixed list of methods, and only ASCII in a target. This line it always takes.
 STAND_IN = b"PUT / HTTP/1.1"

@@ -32,7 +32,7 @@ FRAMING = frozenset({b"content-length", b"transfer-encoding"})
 NO_NAMES: frozenset[bytes] = frozenset()
 
 _NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]{0,30})?|\.[0-9]{1,30}")
-_split = re.compile(rb"\r\n([^:]*):[ \t]*([^\r]*)").findall
+_split = re.compile(rb"\r\n([^:]*+):[ \t]*+([^\r]*+)").findall
 _join = b": ".join
 
 
@@ -61,7 +61,8 @@ def splitter(dropped: frozenset[bytes], *kept: bytes) -> Callable[[bytes], Split
     A kept name may end in a lookahead, to be read only if its value is of interest.
     """
     names = _any_of([*map(re.escape, dropped), *kept])
-    find_all = re.compile(rb"(\r\n(%b):[ \t]*+([^\r]*+))" % names).findall
+    # The dot is the LF: `re` is quicker to search for one byte than for two.
+    find_all = re.compile(rb"(?s)(\r.(%b):[ \t]*+([^\r]*+))" % names).findall
 
     def split(lines: bytes) -> Split:
         passing, noted = lines, {}

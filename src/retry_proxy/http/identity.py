@@ -128,9 +128,13 @@ class Identity:
 
     def caller(self, request: Request) -> bytes:
         """A digest that is the same for all of one caller's requests."""
+        return digest_of(self.caller_fields(request))
+
+    def caller_fields(self, request: Request) -> list[Field]:
         found = self._by_role(request)
         cookies = [each for each in self._cookies(found) if not _CSRF_COOKIE.match(each[0])]
-        return digest_of([*_naming(found), *cookies, (b":certificate", request.certificate or b"")])
+        fields = [*_naming(found), *cookies, (b":certificate", request.certificate or b"")]
+        return sorted(fields, key=itemgetter(0))
 
     def upstream_caller(self, request: Request, passes: Callable[[bytes], bool]) -> bytes:
         """As `caller`, but only by the headers that reach the upstream, and not by cookies."""
@@ -146,9 +150,10 @@ class Identity:
         found: _ByRole = defaultdict(list)
         roles, hop_by_hop = self._roles, request.hop_by_hop
         for spelt, value in request.fields:
-            if (name := spelt.lower()) not in hop_by_hop:
-                role_of = _cached_role if len(name) <= LONGEST_CACHED else _role
-                found[roles.get(name) or role_of(name)].append((name, value.rstrip(b" \t")))
+            role_of = _cached_role if len(name := spelt.lower()) <= LONGEST_CACHED else _role
+            role = roles.get(name) or role_of(name)
+            if role != "nothing" and name not in hop_by_hop:
+                found[role].append((name, value.rstrip(b" \t")))
         return found
 
     def _cookies(self, found: _ByRole) -> list[Field]:

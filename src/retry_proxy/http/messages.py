@@ -270,6 +270,11 @@ class Response(Message, Outcome):
     tunnel: Tunnel | None = None
     trailers: Sequence[Field] = ()  # after plain bytes, which only a call that has succeeded has
 
+    __slots__ = (
+        *("body", "grpc_status", "has_links", "length", "lines", "phrase", "status"),
+        "synthetic",
+    )
+
     def __init__(
         self,
         status: int,

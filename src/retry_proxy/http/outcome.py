@@ -107,8 +107,7 @@ class Abort(Exception):
         self, reason: Reason, message: str = "", status: int = 0, retry_after: float = 0.0
     ) -> None:
         super().__init__(message)
-        self.reason = reason
-        self.message = message
+        self.reason, self.message = reason, message
         self.status = status  # 0: the usual one for the reason
         self.retry_after = retry_after  # seconds until it is worth asking again
 
@@ -168,10 +167,8 @@ class Failure(Outcome):
     def __init__(
         self, fault: Fault, error: str = "", *, written: bool = True, stale: bool = False
     ) -> None:
-        self.fault = fault
-        self.error = error
+        self.fault, self.error, self.stale = fault, error, stale
         self.written = written and fault is not Fault.CONNECT
-        self.stale = stale
 
 
 class MalformedResponse(Failure):

@@ -19,11 +19,9 @@ class Timer:
     """Stays armed when it is put off, and looks again when it goes off."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> None:
-        self.when = inf
-        self._loop = loop
-        self._callback = callback
+        self.when = self._armed_for = inf
+        self._loop, self._callback = loop, callback
         self._timer: asyncio.Handle | None = None
-        self._armed_for = inf
 
     def set(self, when: float) -> None:
         self.when = when
@@ -122,8 +120,7 @@ class _LagMeter:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self.readers = 0
-        self._total = 0.0
-        self._due = inf
+        self._total, self._due = 0.0, inf
         _meters[loop] = self
         self._beat()
 
@@ -153,9 +150,8 @@ class Clock:
         self, unix: Callable[[], float] = time.time, draw: Callable[[], float] = random.random
     ) -> None:
         self.loop = asyncio.get_running_loop()
-        self.now = self.loop.time
-        self.unix = unix
-        self.draw = draw
+        self.now = self.loop.time  # what every request runs calls the latter, which is quicker
+        self.unix, self.draw = unix, draw
 
     def date_of(self, loop_time: float) -> str:
         unix = self.unix() + loop_time - self.now()

@@ -59,8 +59,7 @@ class Hold(WaitQueue):
 
     def __init__(self, clock: Clock, balancer: LoadBalancer) -> None:
         super().__init__(clock, Cause.HOLD)
-        self._balancer = balancer
-        self._endpoints = balancer.endpoints
+        self._balancer, self._endpoints = balancer, balancer.endpoints
         self._everyone = RoundRobin()
         self._repeatable = RoundRobin()  # a failed probe costs these least
 
@@ -177,8 +176,7 @@ class Admission:
 
     def admit_now(self, permit: Permit) -> bool:
         """Fill the permit, if that takes no waiting."""
-        if (only := self._only) is not None and not only.health.sick:
-            health = only.health
+        if (only := self._only) is not None and not (health := only.health).sick:
             replica = health.healthy[0] if health.is_alone else health.pick(permit.state.sent_to)
             if health.is_alone or self.clock.now() < replica.latency.hung_at:
                 permit.grant(only, replica)

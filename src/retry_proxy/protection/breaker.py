@@ -6,6 +6,7 @@ event does in each state.
 """
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
@@ -108,7 +109,7 @@ class BreakerSettings:
 class Breaker:
     """Attempts are numbered as they are sent, and report back with that number."""
 
-    def __init__(self, settings: BreakerSettings) -> None:
+    def __init__(self, settings: BreakerSettings, numbers: Iterator[int]) -> None:
         self.ratios: Ratios | None = None
         self.on_trial = False  # whether a ratio tripped it, so that one success cannot close it
         self.configure(settings)
@@ -117,7 +118,7 @@ class Breaker:
         self.probe_due = NEVER
         self.failing = FailingClasses()
         self._forgets_at = NEVER
-        self._sent = 0
+        self._numbers = numbers
         self._epoch = 0  # attempts up to this one predate the last trip or recovery
         self._newest_good = 0
         self._succeeded_at = NEVER
@@ -142,14 +143,9 @@ class Breaker:
                 self.on_trial = True
                 self.trip(now, connect=False)
 
-    def number(self) -> int:
-        self._sent += 1
-        return self._sent
-
     def good(self, attempt: int, now: float) -> None:
         self._succeeded_at = now
-        # After a reload, the number may be one from the breaker before this.
-        if self._newest_good < attempt <= self._sent:
+        if attempt > self._newest_good:
             self._newest_good = attempt
         if (self.state is _CLOSED and not self.failing.failed) or attempt <= self._epoch:
             return
@@ -221,7 +217,7 @@ class Breaker:
         if state is None:
             return False
         if State.CLOSED in (self.state, state):
-            self._epoch = self._sent
+            self._epoch = next(self._numbers)
             self._failed.clear()
             self._forgets_at = now + self.settings.open_for
             self._grace_ends = now + GRACE_PERIOD

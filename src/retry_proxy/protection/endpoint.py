@@ -37,6 +37,7 @@ class Endpoint:
         self.weight, self.own_headers = entry.weight, entry.own_headers
         self.health, self._siblings = health, siblings
         self._host = entry.forwarding.fixed_host(entry.url)
+        self._edits_target = entry.forwarding.edits_target or bool(entry.url.base)
 
     def upstream_sees(self, name: bytes) -> bool:
         """Whether the client's header of this name reaches any of the upstream's URLs."""
@@ -45,7 +46,7 @@ class Endpoint:
     def forward(self, request: Request, overrides: Sequence[heads.Field]) -> tuple[str, str, bytes]:
         """The target, Host and other header lines to send."""
         forwarding, target, lines = self.forwarding, request.target, request.passing
-        if forwarding.edits_target or self.url.base:
+        if self._edits_target:
             target = forwarding.target(target, self.url)
         if forwarding.edits_lines or overrides or request.hop_by_hop or b"expect" in request.noted:
             lines = forwarding.lines(request, overrides)

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Sequence
-from itertools import islice
+from itertools import count, islice
 from math import inf
 from typing import NamedTuple
 
@@ -171,7 +171,7 @@ class Replica:
         self.timed_out = False  # whether that fault was a timeout
         self.slow_start, self.latency, self.crash = SlowStart(), Latency(), Crash()
         self.slow_start.restart(self.since, timed_out=False)  # a backlog may be waiting for it
-        self.in_flight = 0
+        self.in_flight, self.numbers = 0, count(1)  # of its attempts, in the order sent
         self.probes_out = 0  # clients' requests sent as probes, and not yet answered
         self._health, self._clock = health, health.clock
         self._timer = Timer(health.clock.loop, self._probe_if_due)
@@ -182,7 +182,7 @@ class Replica:
         if settings.breaker is None:
             self.breaker = None
         else:
-            self.breaker = self.breaker or Breaker(settings.breaker)
+            self.breaker = self.breaker or Breaker(settings.breaker, self.numbers)
             self.breaker.configure(settings.breaker)
         self._has_changed()
         self.schedule_probe()
@@ -253,7 +253,7 @@ class Replica:
             self.schedule_probe()
 
     async def _run_probe(self, breaker: Breaker) -> None:
-        number, sent, was_healthy = breaker.number(), self._clock.now(), self.healthy
+        number, sent, was_healthy = next(self.numbers), self._clock.now(), self.healthy
         try:
             outcome = await self._health.settings.probe(self.transport)
         except Abort:

@@ -34,7 +34,7 @@ class Permit:
     endpoint: Endpoint
     replica: Replica
     sent: float
-    _serial: int  # the breaker's number for the attempt
+    _serial: int  # its number at the replica, whose breaker must hear once how it ended
 
     held = False  # whether it had to wait for a healthy URL
     probe = False  # whether its outcome is to tell the breaker if the URL has recovered
@@ -80,14 +80,6 @@ class Permit:
             (ledger, taken), self._token = self._token, None
             ledger.refund(self.state.request_class, taken)
 
-    def report_sent(self, now: float) -> None:
-        """The breaker must then hear once how it ended, by one of the reports below."""
-        self.sent, budget = now, self.budget
-        if budget is not None and budget.headroom is not None:
-            self._headroom = budget.note_attempt(now)
-        breaker = self.replica.breaker
-        self._serial = 0 if breaker is None else breaker.number()
-
     async def send_among_several(self, request: UpstreamRequest) -> Outcome:
         """Send it, and measure the replica. If that takes no connection, go on to another.
 
@@ -121,30 +113,27 @@ class Permit:
             replica.latency.judge(False, took)
             self._leave_replica()
             self.grant(self.endpoint, other)
-            self._serial = 0 if other.breaker is None else other.breaker.number()
-
-    def report_success(self, response: Outcome, now: float, took: float) -> None:
-        """An attempt that needed no token earns new ones. Any other gets back its own at most."""
-        if self._headroom is not None:
-            self.report_to_budget(succeeded=True)
-        if self._token is None:
-            if self.budget is not None:
-                self.budget.successes.add(now)
-        elif self.kind is not Kind.HEDGE:
-            self.refund_token()
-        self.replica.crash.losses = 0
-        if self.replica.latency.failures or not self.endpoint.health.is_alone:
-            self.replica.latency.judge(response.effective_status() < 400, took)
-        self.report_response(response, now, took)
+            self._serial = next(other.numbers)
 
     def report_to_budget(self, succeeded: bool) -> None:
         if (headroom := self._headroom) is not None:
             self._headroom = None
             headroom.ended(self.sent, succeeded)
 
-    def report_response(self, response: Outcome, now: float, took: float) -> None:
-        """A response that is no fault, unless the breaker's own settings say so."""
+    def report_response(self, response: Outcome, now: float, took: float, ok: bool = True) -> None:
+        """To the breaker it is no fault, even if not `ok`, unless its own settings say so."""
         replica, health = self.replica, self.endpoint.health
+        if ok:
+            if self._headroom is not None:
+                self.report_to_budget(succeeded=True)
+            # An attempt that needed no token earns new ones. Any other gets back its own at most.
+            if self._token is None and self.budget is not None:
+                self.budget.successes.add(now)
+            elif self.kind is not Kind.HEDGE:
+                self.refund_token()
+            replica.crash.losses = 0
+            if replica.latency.failures or not health.is_alone:
+                replica.latency.judge(response.effective_status() < 400, took)
         if (breaker := replica.breaker) is None:
             return
         statuses = breaker.settings.statuses

@@ -25,7 +25,7 @@ class RequestClass(NamedTuple):
 
 def class_of(request: Request, route: str, identity: Identity, value: str | None) -> RequestClass:
     path = _ID.sub("/", request.target[:LONGEST_PATH].partition("?")[0])
-    caller, operation = (route, identity.caller(request)), (request.method, path, value)
+    caller, operation = (route, *identity.caller_fields(request)), (request.method, path, value)
     return RequestClass(hash(caller), hash(operation))
 
 

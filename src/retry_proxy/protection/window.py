@@ -27,22 +27,22 @@ class Window:
 
     def __init__(self, length: float) -> None:
         self._width = length / SLICES
-        self._counts = [0] * SLICES  # the newest first
-        self._newest = 0
+        self._count = self._newest = 0  # in the newest slice, and its number
+        self._older = [0] * (SLICES - 1)  # the latest first
         self._ends = 0.0
 
     def add(self, now: float) -> None:
         if now >= self._ends:
             self._advance(now)
-        self._counts[0] += 1
+        self._count += 1
 
     def total(self, now: float) -> int:
         if now >= self._ends:
             self._advance(now)
-        return sum(self._counts)
+        return self._count + sum(self._older)
 
     def _advance(self, now: float) -> None:
         newest = int(now / self._width)
-        self._counts = ([0] * min(newest - self._newest, SLICES) + self._counts)[:SLICES]
-        self._newest = newest
+        counts = [0] * min(newest - self._newest, SLICES) + [self._count, *self._older]
+        self._newest, self._count, self._older = newest, counts[0], counts[1:SLICES]
         self._ends = (newest + 1) * self._width

@@ -6,7 +6,6 @@ names an address: those are for the operator's log.
 
 import asyncio
 import json
-from functools import cache
 from math import ceil
 
 from retry_proxy.downstream.server import DownstreamRequest
@@ -18,7 +17,8 @@ from retry_proxy.net.timer import CLOCK_SLACK
 from retry_proxy.retry.route import Result
 from retry_proxy.retry.state import RequestState
 
-_attempts_line = cache(b"\r\nX-Retry-Attempts: %d".__mod__)
+_ATTEMPTS = b"\r\nX-Retry-Attempts: %d"
+_ONE_ATTEMPT = _ATTEMPTS % 1
 
 ALLOW = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"
 
@@ -67,7 +67,7 @@ def respond(request: DownstreamRequest, result: Result) -> bool:
     if response.has_links or state.config.wire.rewrite_cookies:
         lines = _with_our_urls(response, state)
     if abort is None:
-        lines += _attempts_line(state.attempts)
+        lines += _ONE_ATTEMPT if state.attempts == 1 else _ATTEMPTS % state.attempts
     else:
         lines = with_verdict(lines, abort, result)
     return request.respond(response, lines, state.policy.timeouts.idle)
@@ -111,7 +111,7 @@ def respond_with_error(request: DownstreamRequest, abort: Abort, result: Result 
 def with_verdict(lines: bytes, abort: Abort, result: Result | None) -> bytes:
     """Adds the headers that say what the proxy did about a request that has failed."""
     attempts = 0 if result is None else result.state.attempts
-    lines += _attempts_line(attempts)
+    lines += _ATTEMPTS % attempts
     lines += b"\r\nX-Retry-Stopped: " + abort.reason.encode() + (result.lines if result else b"")
     if result is not None and attempts > 1 and abort.reason is not Reason.SHUTDOWN:
         vetoes = result.state.classifier.veto_fields()

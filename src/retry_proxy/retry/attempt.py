@@ -38,7 +38,8 @@ class Attempt(Permit, UpstreamRequest):
         *("_expires", "_headroom", "_postponed", "_serial", "_token", "body", "client", "deadline"),
         *("endpoint", "held", "host", "in_slow_start", "leave_throttle", "lines", "method"),
         *("probe", "sent", "target", "timeouts", "took", "upgrade", "verdict", "_awaits_end"),
-        "replica",
+        *("replica", "state", "admission", "kind", "budget", "live", "retry", "number", "outcome"),
+        *("is_granted", "fresh", "avoid", "connection", "carrier"),
     )
 
     def __init__(
@@ -67,7 +68,10 @@ class Attempt(Permit, UpstreamRequest):
             limit = self.live.attempt_timeout
         self.number = state.attempts = state.attempts + 1
         state.endpoint = endpoint
-        self.report_sent(now := state.clock.now())
+        self.sent = now = state.clock.loop.time()
+        if self.budget is not None and self.budget.headroom is not None:
+            self._headroom = self.budget.note_attempt(now)
+        self._serial = next(self.replica.numbers)
         if self.admission.pauses is not None:
             self.admission.pauses.queue_for(state, endpoint).pause.sending(now)
 
@@ -90,8 +94,8 @@ class Attempt(Permit, UpstreamRequest):
     def receive(self, outcome: Outcome) -> Awaitable[None] | None:
         """Classify the outcome. If its body is still arriving, returns what must be awaited."""
         state, self.carrier = self.state, None
-        now = state.clock.now()
-        if not isinstance(outcome.body, bytes):
+        now = state.clock.loop.time()
+        if type(outcome.body) is not bytes:
             return self._receive_arriving(outcome, now)
         self._settle(outcome, state.classifier.classify_outcome(outcome, state.clock.unix), now)
         return None
@@ -102,11 +106,11 @@ class Attempt(Permit, UpstreamRequest):
 
     def _settle(self, outcome: Outcome, verdict: Verdict | None, now: float) -> None:
         self.outcome, self.verdict, self.took = outcome, verdict, now - self.sent
-        if self.connection is not None and self.connection.note(outcome):
-            self.avoid = self.connection
+        if (connection := self.connection) is not None and connection.note(outcome):
+            self.avoid = connection
         if verdict is None:
             if type(outcome.body) is bytes or outcome.status == 101:
-                self.report_success(outcome, now, self.took - self._postponed)
+                self.report_response(outcome, now, self.took - self._postponed)
             else:
                 self._await_end()
             if outcome.synthetic or (outcome.status > 400 and outcome.is_refusal()):
@@ -220,7 +224,7 @@ class Attempt(Permit, UpstreamRequest):
         elif is_unfinished and state.is_client_out_of_time():
             self.report_nothing(out_of_time=True)
         else:
-            self.report_success(outcome, state.clock.now(), max(0.0, self.took - self._postponed))
+            self.report_response(outcome, state.clock.now(), max(0.0, self.took - self._postponed))
 
     def _report_failure(self, outcome: Outcome, verdict: Verdict) -> None:
         self.report_to_budget(succeeded=False)
@@ -231,7 +235,7 @@ class Attempt(Permit, UpstreamRequest):
         if outcome.fault is None and not (
             by_default and verdict.transient and outcome.effective_status() >= 500
         ):
-            self.report_response(outcome, now, took)
+            self.report_response(outcome, now, took, ok=False)
         elif outcome.already_counted:
             self.report_nothing()
         elif self._was_cut_short(now):

@@ -66,7 +66,7 @@ class Classifier:
             method in CONDITIONAL_WRITES and self._is_conditional(request)
         ):
             return "method"
-        if content and any(each.mismatch(request, content) is None for each in policy.safe_when):
+        if content and self._is_safe(request, content):
             return "body"
         if policy.idempotency_key == "off":
             return None
@@ -86,16 +86,15 @@ class Classifier:
     def reader_for(self, response: Response) -> Reader | None:
         """None if no rule will see the body, so that there is nothing to wait for."""
         # A call's client may wait for one message before it sends the next.
-        if not self.policy.rules.need_body(response) or grpc.is_grpc(
-            response.header("content-type")
-        ):
+        is_wanted = self.policy.rules.need_body(response)
+        if not is_wanted or grpc.is_grpc(response.header("content-type")):
             return None
         reader = self.policy.reader(response)
         return None if reader.done else reader
 
     def classify_outcome(self, outcome: Outcome, unix_time: Callable[[], float]) -> Verdict | None:
         """For one of which no more will come. None for a success."""
-        if 0 < outcome.status < 500 and outcome.status not in self.policy.rules.statuses:
+        if 0 < (status := outcome.status) < 500 and status not in self.policy.rules.statuses:
             return None
         reader = self.reader_for(outcome) if isinstance(outcome, Response) else None
         if reader is None or not isinstance(outcome.body, bytes):
@@ -149,6 +148,9 @@ class Classifier:
                 return True
         amazon = _AMZ_ATTEMPT.search(text) if (text := header("amz-sdk-request")) else None
         return amazon is not None and (number(amazon[1]) or 0) > 1
+
+    def _is_safe(self, request: Request, content: Content) -> bool:
+        return any(each.mismatch(request, content) is None for each in self.policy.safe_when)
 
     def _is_conditional(self, request: Request) -> bool:
         return self.adds_condition or any(request.header(name) is not None for name in CONDITIONS)

@@ -1,6 +1,5 @@
 """The retry loop: admit, send, classify, decide, wait, and round again."""
 
-from retry_proxy.http.messages import Response
 from retry_proxy.http.outcome import Abort, Cause, Fault, Kind, Reason
 from retry_proxy.protection.admission import Admission
 from retry_proxy.retry.attempt import Attempt
@@ -38,9 +37,8 @@ class RetryLoop:
                     attempt.discard()
                     state.note_conflict()
                     return Result.failure(state, Abort(Reason.NOT_IDEMPOTENT))
-                if attempt.verdict is None:
-                    assert isinstance(attempt.outcome, Response)
-                    state.set_response(attempt.outcome, attempt.endpoint)
+                if attempt.verdict is None:  # so its outcome is a response
+                    state.set_response(attempt.outcome, attempt.endpoint)  # type: ignore[arg-type]
                     return Result(state, None, attempt, resume)
 
                 following = plan_retry(attempt)

@@ -43,7 +43,7 @@ class Result:
         self.attempt = attempt  # the successful one, whose response is being relayed
         self._resume = resume
         self.response = state.response  # a failed request may still have the upstream's last
-        self.took = state.clock.now() - state.started
+        self.took = state.clock.loop.time() - state.started
 
     @classmethod
     def failure(cls, state: RequestState, abort: Abort) -> Self:
@@ -121,8 +121,7 @@ class CountingSink:
 
     def __init__(self, sink: Sink) -> None:
         self.sent = 0
-        self.drain = sink.drain
-        self._sink = sink
+        self._sink, self.drain = sink, sink.drain
         self._promised = inf
 
     def write(self, data: bytes) -> bool:

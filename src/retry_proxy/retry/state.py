@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Callable
-from functools import cached_property
 from math import inf
 
 from retry_proxy.http import heads
@@ -33,8 +32,16 @@ class RequestState(RequestContext):
     without_effect = 0  # attempts that are known to have changed nothing
     last: Outcome | None = None  # how the latest failed attempt at this upstream ended
     left_behind: tuple[Endpoint, Outcome] | None = None  # the same, at the upstream that it left
+    _class: RequestClass | None = None
     _standby: Standby | None = None
     _overtime = 0.0  # how much of `total` lies beyond `deadline`: see `outlast_client`
+
+    # Python 3.11 is slow to read a class's default, and to add an attribute late.
+    __slots__ = (
+        *("attempts", "body", "classifier", "client_deadline", "clock", "config", "deadline"),
+        *("endpoint", "events", "extra_fields", "hand_over_at", "owners", "policy", "queued"),
+        *("quotas", "repeatable_by", "request", "responder", "response", "started"),
+    )
 
     def __init__(
         self, config: RouteSettings, clock: Clock, quotas: Quotas, request: Request, events: Events
@@ -43,14 +50,14 @@ class RequestState(RequestContext):
         self.request, self.events, self.policy = request, events, config.policy
         self.classifier = config.grpc_classifier if request.is_grpc else config.classifier
         self.repeatable_by = self.classifier.classify_request(request)
-        self.attempts, self.owners = 0, 1  # a layer that outlasts the client is an owner too
-        # Whatever every request sets is set here: to add it later costs a dict.
+        self.attempts, self.queued = 0, 0.0
+        self.owners = 1  # a layer that outlasts the client is an owner too
         self.endpoint: Endpoint | None = None  # of the latest attempt
         self.response: Response | None = None  # the latest that may still be relayed
         self.responder: Endpoint | None = None  # where that came from
         self.extra_fields: tuple[Field, ...] = ()  # headers of ours, for every further attempt
         self.body: ReplayBody | None = None
-        self.started = now = clock.now()
+        self.started = now = clock.loop.time()
         self.deadline = now + self.policy.timeouts.total  # no retry or wait starts after it
         self.client_deadline = self.hand_over_at = inf
         if request.noted and not DEADLINES.isdisjoint(request.noted):
@@ -63,7 +70,7 @@ class RequestState(RequestContext):
         """The request's body has been read ahead, before any attempt."""
         self.postpone(self.clock.now() - self.started)
         self.pause_value = self.classifier.pause_value(content)
-        vars(self).pop("request_class", None)  # if it has been asked for, it lacks that value
+        self._class = None  # if it has been asked for, it lacks that value
         self.repeatable_by = self.classifier.classify_request(self.request, content)
         self.extra_fields = ()
         self._prepare_for_repeats()
@@ -83,9 +90,11 @@ class RequestState(RequestContext):
     def identity(self) -> Identity:
         return self.policy.identity
 
-    @cached_property
+    @property
     def request_class(self) -> RequestClass:
-        return class_of(self.request, self.config.name, self.identity, self.pause_value)
+        if self._class is None:
+            self._class = class_of(self.request, self.config.name, self.identity, self.pause_value)
+        return self._class
 
     @property
     def repeatable(self) -> bool:
@@ -230,7 +239,7 @@ class RequestState(RequestContext):
         self.owners -= 1
         if self.owners > 0:
             return
-        if self.response is not None and not isinstance(self.response.body, bytes):
+        if self.response is not None and type(self.response.body) is not bytes:
             self.response.close()
         if self.body is not None:
             self.body.close()

@@ -48,7 +48,7 @@ class Recorder(Events):
     def attempt_ended(
         self, url: str, kind: Kind, result: str, outcome: Outcome | None, took: float
     ) -> None:
-        self.attempts[url, kind, result, 0 if outcome is None else outcome.status].append(took)
+        self.attempts.new[url, kind, result, 0 if outcome is None else outcome.status].append(took)
 
     def retrying(
         self, request: Request, attempts: int, url: str, outcome: Outcome, delay: float
@@ -64,7 +64,7 @@ class Recorder(Events):
 
     def wait_ended(self, cause: Cause, took: float) -> None:
         self.waiting[cause] -= 1
-        self.waits[cause].append(took)
+        self.waits.new[cause].append(took)
         if self._log.admits("debug", "waited", self.route):
             fields = {"route": self.route, "cause": cause, "duration_ms": round(took * 1000)}
             self._log.write("debug", "waited", fields)
@@ -90,17 +90,15 @@ class Recorder(Events):
         """Count a request, once. It has no result if it was answered before the engine saw it."""
         self.in_flight.pop(request, None)
         method = request.method if request.method in _METHODS else "OTHER"  # any may be invented
-        if result is None:
-            took, repeatable_by = 0.0, None
-        else:
-            took, repeatable_by = result.took, result.state.repeatable_by
+        took = 0.0 if result is None else result.took
+        repeatable_by = None if result is None else result.state.repeatable_by
         if abort is None:
             via = "first" if result is None else result.via()
-            self.requests[method, repeatable_by, status, via, None].append(took)
+            self.requests.new[method, repeatable_by, status, via, None].append(took)
         else:
             if abort.reason is Reason.CLIENT_LEFT or not status:
                 status = CLIENT_LEFT
-            self.requests[method, repeatable_by, status, None, abort.reason].append(took)
+            self.requests.new[method, repeatable_by, status, None, abort.reason].append(took)
             self._failed(request, status, abort, result)
         if request.is_grpc:
             self.grpc_requests[_grpc_status(request, abort)] += 1

@@ -31,22 +31,23 @@ class Batch(NamedTuple):
     times: Sequence[float]  # in order; of many, an even selection
 
 
-class Timings(dict[Any, list[float]]):
-    """Takes `timings[key].append(seconds)`, and sorts many at once, which is far cheaper."""
+class Timings:
+    """Takes `new[key].append(seconds)`, and sorts many at once, which is far cheaper."""
 
     def __init__(self) -> None:
+        self.new: dict[Any, list[float]] = defaultdict(self._new_times)
         self._totals: dict[Any, Histogram] = defaultdict(lambda: [0] * (len(_BOUNDS) + 1))
         self._batches: deque[Batch] = deque()
 
-    def __missing__(self, key: Any) -> list[float]:
-        if not self:
+    def _new_times(self) -> list[float]:
+        if not self.new:
             loop = asyncio.get_running_loop()
             self._began, self._timer = loop.time(), loop.call_later(STEP, self.totals)
-        return self.setdefault(key, [])
+        return []
 
     def totals(self) -> dict[Any, Histogram]:
         """By key, since the start."""
-        for key, times in self.items():
+        for key, times in self.new.items():
             self._timer.cancel()
             times.sort()
             histogram, done, step = self._totals[key], 0, ceil(len(times) / MOST_TIMES)
@@ -60,7 +61,7 @@ class Timings(dict[Any, list[float]]):
             )
             while self._batches[0].began < self._began - HISTORY:
                 self._batches.popleft()
-        self.clear()
+        self.new.clear()
         return self._totals
 
     def count_by(self, part: int | slice) -> Counter[Any]:

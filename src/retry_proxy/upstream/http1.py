@@ -49,13 +49,12 @@ class Connection(FlowControl):
 
     def __init__(self, pool: Owner, loop: asyncio.AbstractEventLoop, head_limit: int) -> None:
         super().__init__(to_upstream=True)
-        self.born = loop.time()
+        self.too_old_at = inf  # for the pool to keep it
         self.health = ConnectionHealth()
         self.idle_since = inf  # infinite until it has been in the pool
         self.timer = SocketTimer(loop, self._time_out)
         self._closed = self._is_made = False
-        self._pool = pool
-        self._loop = loop
+        self._pool, self._loop = pool, loop
         # Why it could not be made, or None once it is. Only TLS makes that take a while.
         self.ready: asyncio.Future[Failure | None] = loop.create_future()
         self._parser = HeadParser(head_limit)
@@ -81,7 +80,7 @@ class Connection(FlowControl):
         if (client := request.client) is not None:
             if client.accepts_trailers and not request.upgrade:
                 lines += framing.TRAILERS_WELCOME
-            if b"authorization" in client.noted:  # NTLM or Negotiate
+            if client.noted and b"authorization" in client.noted:  # NTLM or Negotiate
                 self._reusable = False
         deadline, self._idle_timeout = request.deadline, request.timeouts.idle
         if (body := request.body) is not None:
@@ -96,14 +95,12 @@ class Connection(FlowControl):
                 whole = framing.chunk(whole) + framing.last_chunk(request.trailers())
             if whole is not None and body.lost:
                 deadline = request.postpone(0.0)
-        data = b"".join(
-            (start.encode("utf-8", "surrogateescape"), lines, END_OF_HEAD, whole or b"")
-        )
+        parts = start.encode("utf-8", "surrogateescape"), lines, END_OF_HEAD, whole or b""
         head = self._head = self._loop.create_future()
         self._request, self._heard = request, False
         request.carrier, request.connection = self, self.health
         self.timer.set(deadline)
-        self.transport.write(data)
+        self.transport.write(b"".join(parts))
         return head
 
     def move_deadline(self, deadline: float) -> None:
@@ -139,9 +136,11 @@ class Connection(FlowControl):
 
     def fail(self, ending: Failure | Abort) -> None:
         """End the exchange, if there is one, and the connection."""
+        if self._head is not None and self._head.done():  # whoever waited was cancelled
+            self._head = None
         if self._sending and self._response and isinstance(ending, Failure):
             self._complete(b"")  # the upstream has answered, and takes no more
-        if (head := self._head) is not None and not head.done():
+        if (head := self._head) is not None:
             if isinstance(ending, Abort):
                 head.set_exception(ending)
             else:
@@ -203,9 +202,8 @@ class Connection(FlowControl):
             if head is None:
                 self._receive_body(data)
                 return
-            parser = self._parser
             self._heard = True
-            while (response := parser.next_head(data)) is not None:
+            while (response := self._parser.next_head(data)) is not None:
                 if response.status >= 200 or self._switches(response, request):
                     self._receive_head(response, request)
                     return
@@ -289,7 +287,7 @@ class Connection(FlowControl):
             if self._response.status < 300 and not (self._sending or (upload and upload.held_back)):
                 self._sending = self._loop.create_task(self._send_rest())
                 return
-        if self._head is not None and not self._head.done():
+        if self._head is not None:
             self._head.set_result(self._response)
         if self._body is not None:
             trailers = self._parser.trailers(self._framing.trailers) if self._framing else ()

@@ -16,6 +16,7 @@ _OURS = frozenset({b"x-retry-attempts", b"x-retry-stopped", b"x-retry-fallback"}
 NOT_RELAYED = heads.HOP_BY_HOP | heads.FRAMING | _OURS
 
 _split = heads.splitter(NOT_RELAYED - {b"content-length"}, b"content-length", *links.NAMES)
+_HINT = {b"keep-alive"}  # a field that changes nothing
 _LOOSE_END = re.compile(rb"\n\r?\n")
 _LINE_END = re.compile(rb"\r?\n")
 _FOLD = re.compile(rb"\r?\n[ \t]+")
@@ -33,6 +34,7 @@ class HeadParser:
         # Of the latest head.
         self.keep_alive = False
         self.hop_by_hop = heads.NO_NAMES  # the further fields that are for this connection alone
+        self._read_status_line(b"HTTP/1.1 200 OK")
         self._searched = 0  # how much of `unparsed` is known to hold no end of a head
         self._llhttp: HttpResponseParser | None = None  # kept only while it is between messages
 
@@ -42,7 +44,7 @@ class HeadParser:
             data = self.unparsed + data
         if not self._searched or END_OF_HEAD in data[self._searched :]:
             head, ended, self.unparsed = data.partition(END_OF_HEAD)
-            if ended and len(head) <= self.limit - 4 and data[0] == 0x48:  # llhttp takes RTSP too
+            if ended and len(head) + 4 <= self.limit:
                 self._searched = 0
                 try:
                     return self._parse(head, data)
@@ -60,8 +62,9 @@ class HeadParser:
 
     def _parse(self, head: bytes, data: bytes) -> Response:
         """`data` is for llhttp: the head, its end, and whatever is behind it in `unparsed`."""
-        start = head.partition(b"\r")[0]
-        lines, noted = _split(head.removeprefix(start))
+        if not head.startswith(self._start):  # a status line is mostly the same as the last
+            self._read_status_line(head.partition(b"\r")[0])
+        lines, noted = _split(head[self._lines_at :])
         declared = noted.pop(b"content-length", None)
         length = None if declared is None else framing.length_of(declared)
         # To take llhttp past a body that is at hand is cheaper than to make another.
@@ -74,17 +77,23 @@ class HeadParser:
             pass
         except HttpParserError as error:
             raise Malformed(str(error)) from None
-        if 0 in start:  # llhttp lets that pass in a phrase
-            raise Malformed("its status line has a NUL")
-        response = Response(llhttp.get_status_code(), lines, b"", length, start[13:])
-        self.keep_alive, self.hop_by_hop = start[7] == 0x31, heads.NO_NAMES
-        noted.pop(b"keep-alive", None)
-        if noted and not (self.keep_alive and noted == framing.KEEP_ALIVE):
-            self._read_others(response, noted)
+        response = Response(self._status, lines, b"", length, self._phrase)
+        self.keep_alive, self.hop_by_hop = self._is_http11, heads.NO_NAMES
+        usual = b"keep-alive" if self._is_http11 else b""
+        listed = noted.pop(b"connection", usual)
+        if listed != usual or (noted and noted.keys() != _HINT):
+            self._read_others(response, listed, noted)
         return response
 
-    def _read_others(self, response: Response, noted: dict[bytes, bytes]) -> None:
-        options = heads.named_by(noted.get(b"connection", b""))
+    def _read_status_line(self, line: bytes) -> None:
+        """llhttp checks it too, but takes RTSP, and a NUL in the phrase."""
+        if not (line.startswith(b"HTTP/") and line[9:12].isdigit()) or 0 in line:
+            raise Malformed("its status line is not valid")
+        self._start, self._lines_at = line + b"\r", len(line)
+        self._is_http11, self._status, self._phrase = line[7] == 0x31, int(line[9:12]), line[13:]
+
+    def _read_others(self, response: Response, listed: bytes, noted: dict[bytes, bytes]) -> None:
+        options = heads.named_by(listed)
         if named := options - {b"keep-alive", b"close"}:
             self.hop_by_hop, response.lines = named, heads.remove(response.lines, named)
         options |= heads.named_by(noted.get(b"proxy-connection", b""))

@@ -23,9 +23,7 @@ class Pool:
     _http2: "Http2Pool | None" = None
 
     def __init__(self, url: Url, settings: PoolSettings, dialer: Dialer) -> None:
-        self.url = url
-        self._settings = settings
-        self._dialer = dialer
+        self.url, self._settings, self._dialer = url, settings, dialer
         self._loop = asyncio.get_running_loop()
         self._idle: dict[Connection, None] = {}  # newest last
         self._outliers = Outliers(Connection.abort)
@@ -39,15 +37,15 @@ class Pool:
         if may_be_http2 and self._settings.protocol != "http1" and not request.upgrade:
             return (self._http2 or self._open_http2()).send(request)
         if self._idle and not request.fresh:
-            connection = self._idle.popitem()[0]
+            connection, now = self._idle.popitem()[0], self._loop.time()
             if connection.health.failures or request.avoid is not None:
-                if (chosen := self._steer(connection, request)) is None:
+                self._idle[connection] = None
+                chosen = self._outliers.choose(reversed(self._idle), request.avoid, now)
+                if chosen is None:
                     return self._send_on_new_connection(request)
-                connection = chosen
-            if not connection.transport.is_closing() and (
-                self._loop.time() - connection.idle_since < self._settings.idle_unsafe
-                or request.survives_reset()
-            ):
+                del self._idle[connection := chosen]
+            is_young = now - connection.idle_since < self._settings.idle_unsafe
+            if not connection.transport.is_closing() and (is_young or request.survives_reset()):
                 return connection.send(request)
             connection.abort()
         return self._send_on_new_connection(request)
@@ -75,9 +73,8 @@ class Pool:
         return None
 
     def put(self, connection: Connection) -> None:
-        now, settings = self._loop.time(), self._settings
-        stale, old = now + settings.idle, connection.born + settings.max_age
-        expires = stale if stale < old else old
+        now, old = self._loop.time(), connection.too_old_at
+        expires = stale if (stale := now + self._settings.idle) < old else old
         if self._closed or expires <= now:
             connection.abort()
             return
@@ -110,17 +107,10 @@ class Pool:
             self._http2.close()
         return self._http2
 
-    def _steer(self, newest: Connection, request: UpstreamRequest) -> Connection | None:
-        """Take an idle connection, away from those that have failed."""
-        self._idle[newest] = None
-        chosen = self._outliers.choose(reversed(self._idle), request.avoid, self._loop.time())
-        if chosen is not None:
-            del self._idle[chosen]
-        return chosen
-
     async def _dial(self, timeout: ConnectTimeout) -> Connection | Failure:
         kind = ProxiedConnection if self.url.proxy and self.url.scheme == "http" else Connection
         connection = kind(self, self._loop, self._settings.head_limit)
+        connection.too_old_at = self._loop.time() + self._settings.max_age
         failure = await dial(self._dialer, self.url, self._settings.tls, connection, timeout)
         if failure is not None or connection.transport.is_closing():
             return failure or Failure(Fault.CONNECT, describe(None))
