@@ -66,7 +66,7 @@ async def run(seed, path):
             result = Result.interrupted(state, abort)
         if result.response is not None and result.response.status == 200:
             assert result.response.body == sender.encode()
-            served[result.served_by or result.via()] += 1
+            served[result.served_by or result.via] += 1
         recorder.finished(request, 200, result.abort, result)
         assert SECRET not in str(attributes.of_server(request))
         result.close()

@@ -121,7 +121,7 @@ class Request(Events):
     def _note(self, result):
         self.fallback = result.served_by
         self.reason = result.abort and result.abort.reason
-        self.success_via = None if result.abort else result.via()
+        self.success_via = None if result.abort else result.via
         if result.response and result.served_by != "static":
             self.status = result.response.status
         result.close()

@@ -71,7 +71,7 @@ class Connection(FlowControl):
                     await self._waiter
                     continue
                 request, may_be_http2 = Http1Request(self, head), False
-                if head[7] != 0:
+                if head[7] != 0:  # the length of its body
                     request.body = self._begin_body(request)
                 if (parser.unparsed or not self.is_reading) and self._arriving is None:
                     self.set_reading(len(parser.unparsed) <= HIGH_WATER)
@@ -96,7 +96,7 @@ class Connection(FlowControl):
         data, length = self.heads.unparsed, request.length
         if length == len(data):
             self.heads.unparsed = b""
-            return Body.of(data)
+            return Body(whole=data)
         body, limits = Body(self.set_reading), self.server.handler.client_limits
         request.min_body_rate = limits.min_body_rate
         parser = SizedBody(length) if length else ChunkedBody(limits.header_size, False)

@@ -107,7 +107,8 @@ class Abort(Exception):
         self, reason: Reason, message: str = "", status: int = 0, retry_after: float = 0.0
     ) -> None:
         super().__init__(message)
-        self.reason, self.message = reason, message
+        self.reason = reason
+        self.message = message
         self.status = status  # 0: the usual one for the reason
         self.retry_after = retry_after  # seconds until it is worth asking again
 
@@ -167,8 +168,10 @@ class Failure(Outcome):
     def __init__(
         self, fault: Fault, error: str = "", *, written: bool = True, stale: bool = False
     ) -> None:
-        self.fault, self.error, self.stale = fault, error, stale
+        self.fault = fault
+        self.error = error
         self.written = written and fault is not Fault.CONNECT
+        self.stale = stale
 
 
 class MalformedResponse(Failure):

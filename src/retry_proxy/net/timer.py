@@ -150,7 +150,7 @@ class Clock:
         self, unix: Callable[[], float] = time.time, draw: Callable[[], float] = random.random
     ) -> None:
         self.loop = asyncio.get_running_loop()
-        self.now = self.loop.time  # what every request runs calls the latter, which is quicker
+        self.now = self.loop.time  # `loop.time()` is a little quicker, where that counts
         self.unix, self.draw = unix, draw
 
     def date_of(self, loop_time: float) -> str:

@@ -64,7 +64,11 @@ class Permit:
     def release(self) -> None:
         """Give back the replica and the throttle's slot."""
         if self.is_granted:
-            self._leave_replica()
+            self.endpoint.health.in_flight -= 1
+            self.replica.in_flight -= 1
+            if self.probe or self.in_slow_start:
+                self._make_room()
+            self.is_granted = False
         if (leave := self.leave_throttle) is not None:
             self.leave_throttle = None
             leave()
@@ -111,8 +115,10 @@ class Permit:
                 return outcome
             self.report_fault(outcome, now, took)
             replica.latency.judge(False, took)
-            self._leave_replica()
+            slot, self.leave_throttle = self.leave_throttle, None  # which it keeps
+            self.release()
             self.grant(self.endpoint, other)
+            self.leave_throttle = slot
             self._serial = next(other.numbers)
 
     def report_to_budget(self, succeeded: bool) -> None:
@@ -169,13 +175,6 @@ class Permit:
         self.report_to_budget(succeeded=False)
         if (breaker := self.replica.breaker) is not None:
             breaker.remember(self._serial, None)
-
-    def _leave_replica(self) -> None:
-        self.endpoint.health.in_flight -= 1
-        self.replica.in_flight -= 1
-        if self.probe or self.in_slow_start:
-            self._make_room()
-        self.is_granted = False
 
     def _count_ratios(self, breaker: Breaker, now: float, took: float) -> bool:
         """Returns whether the response was too slow to pass for a sign of health."""

@@ -27,12 +27,14 @@ class Handler:
         """`observe` may put other events in the place of a request's recorder."""
         self.in_flight = 0
         self.out_of_time = False  # once set, a cancelled request is the shutdown's doing
-        self._unmatched, self._observe = unmatched, observe
+        self._unmatched = unmatched
+        self._observe = observe
         self.use_router(router)
 
     def use_router(self, router: Router) -> None:
         """New requests go by this router; those under way keep their routes."""
-        self.router, limits = router, router.table.limits
+        self.router = router
+        limits = router.table.limits
         self._most_in_flight = limits.in_flight
         self.client_limits = ClientLimits(
             limits.header_size, limits.client_idle, limits.min_body_rate

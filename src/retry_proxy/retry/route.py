@@ -42,6 +42,8 @@ class Result:
         self.abort = abort  # None for a success
         self.attempt = attempt  # the successful one, whose response is being relayed
         self._resume = resume
+        kind = _FIRST if attempt is None else attempt.kind
+        self.via = "hold" if attempt and attempt.held and kind is _FIRST else kind  # for a success
         self.response = state.response  # a failed request may still have the upstream's last
         self.took = state.clock.loop.time() - state.started
 
@@ -58,12 +60,6 @@ class Result:
         result = cls(state, abort.without_frames())
         result.response = None
         return result
-
-    def via(self) -> str:
-        """What a success is owed to."""
-        if (attempt := self.attempt) is None:
-            return _FIRST
-        return "hold" if attempt.held and attempt.kind is _FIRST else attempt.kind
 
     def is_healthy_stream(self) -> bool:
         """Whether the response may have no end, so that to leave it is the usual way to finish."""
@@ -111,7 +107,7 @@ class Result:
         if download is None or not may_ask_for_rest(state.request):
             return None
         state.begin_resume(download.rest(sent), download.validator)
-        self.attempt = await self._resume(broken)
+        self.attempt, self.via = await self._resume(broken), Kind.RESUME
         part = state.response
         return part if self.attempt and part and download.continued_by(part, sent) else None
 
@@ -121,7 +117,8 @@ class CountingSink:
 
     def __init__(self, sink: Sink) -> None:
         self.sent = 0
-        self._sink, self.drain = sink, sink.drain
+        self.drain = sink.drain
+        self._sink = sink
         self._promised = inf
 
     def write(self, data: bytes) -> bool:

@@ -93,7 +93,7 @@ class Recorder(Events):
         took = 0.0 if result is None else result.took
         repeatable_by = None if result is None else result.state.repeatable_by
         if abort is None:
-            via = "first" if result is None else result.via()
+            via = "first" if result is None else result.via
             self.requests.new[method, repeatable_by, status, via, None].append(took)
         else:
             if abort.reason is Reason.CLIENT_LEFT or not status:

@@ -198,8 +198,7 @@ class _Relayed(Result):
 
     def __init__(self, result: Result, claim: Claim, on_close: Callable[[], None]) -> None:
         super().__init__(result.state, result.abort)
-        self.served_by, self.lines = result.served_by, result.lines
-        self._via = "" if result.abort else result.via()
+        self.served_by, self.lines, self.via = result.served_by, result.lines, result.via
         self._settled, self._on_close = claim.settled, on_close
         self.has_left = False
         self._room = room = asyncio.Event()
@@ -207,9 +206,6 @@ class _Relayed(Result):
         assert self.response is not None
         self.response = copy.copy(self.response)
         self.response.body = self.unread = Body(lambda go: room.set() if go else room.clear())
-
-    def via(self) -> str:
-        return self._via
 
     def write(self, data: bytes) -> bool:
         if not self.has_left:
@@ -230,9 +226,6 @@ class Replayed(Result):
     """A stored response on its way to a duplicate."""
 
     stored: StoredResponse  # counts as in use for as long as it is referred to: see `Claims.share`
-
-    def via(self) -> str:
-        return "dedupe"
 
     async def pipe_to(self, sink: Sink) -> End:
         """In pieces, since framing and TLS copy what they are given, for each client."""
@@ -277,7 +270,7 @@ def replay(state: RequestState, stored: StoredResponse, endpoints: Sequence[Endp
     result = Replayed(state, None if stored.reason is None else Abort(stored.reason))
     if stored.from_fallback:
         result.served_by, result.lines = "upstream", b"\r\nX-Retry-Fallback: upstream"
-    result.stored = stored
+    result.stored, result.via = stored, "dedupe"
     return result
 
 

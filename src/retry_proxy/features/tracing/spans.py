@@ -161,7 +161,7 @@ class Trace:
             meant = request.grpc_status.http_status
         error = str(request.grpc_status or status) if meant >= 500 else None
         if abort is None:
-            about["retry_proxy.via"] = str(result.via()) if result else "first"
+            about["retry_proxy.via"] = str(result.via) if result else "first"
         else:
             about["retry_proxy.reason"] = abort.reason.value
             # A 4xx is no error of a server's, and neither is a whole response from a fallback.
