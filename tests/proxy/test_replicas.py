@@ -110,7 +110,7 @@ def test_the_family_that_refuses_is_left_out(start):
 def test_probe_every_takes_out_an_address_that_no_request_has_met(start):
     keys = {"probe_path": "/ready", "probe_every": "100ms"}
     running, (sick, _) = start(reply(503), reply(), keys=keys)
-    until(lambda: running.metric("endpoints", state="closed") < running.metric("endpoints"))
+    until(lambda: addresses(running).get(loopback(0)) in ("holding", "open"))
     assert statuses(running, 20, "POST") == {200: 20}
     assert {each.target for each in sick.requests} == {"/ready"}
 
