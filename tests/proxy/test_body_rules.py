@@ -104,7 +104,7 @@ def test_nothing_after_the_first_event_is_read_or_waited_for(upstream, serve):
     ("body", "headers"),
     [
         (BUSY + b" " * 300_000, {}),
-        (BUSY[:-1] + b', "x": ' + b"[" * 20_000 + b"]" * 20_000 + b"}", {}),
+        (BUSY[:-1] + b', "x": ' + b"[" * 200_000, {}),  # how deep a parser gets depends on Python
         (BUSY[:-1], {}),
         (zlib.compress(BUSY + b" " * 20_000_000), {"Content-Encoding": "deflate"}),
         (BUSY, {"Content-Encoding": "br"}),
