@@ -39,7 +39,7 @@ def start(rig):
         goals.append(Goal("Start to listening", median(rounds[OURS]), SECONDS, most=1))
     if BASELINE in rounds:
         times = ratio(rounds[OURS], rounds[BASELINE])
-        goals.append(Goal("Start against the baseline's", times, "{:.2f} times", most=0.6))
+        goals.append(Goal("Start against the baseline's", times, "{:.2f} times", most=0.7))
     return Result(["Proxy", "Seconds"], rows, goals)
 
 

@@ -51,7 +51,8 @@ def events(rig):
             return 1e6 * (server.cpu_seconds() - before) / count
 
     with Upstream(stream) as upstream:
-        names = [name for name in rig.proxies if name != "nginx"]  # as set up, it buffers
+        # As they are set up, these two hold small pieces back.
+        names = [name for name in rig.proxies if name not in ("nginx", "haproxy")]
         with running({name: rig.proxy(name, upstream.url) for name in names}) as servers:
             rounds = rig.take_turns(servers, cpu_for_each)
     goals = []

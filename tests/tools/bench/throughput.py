@@ -37,7 +37,7 @@ def large(rig):
 def tls(rig):
     """Small GETs to a verified TLS upstream, over kept connections"""
     rounds = _beside_peers(rig, Traffic(), secure=True)
-    return _result(rounds, _against_the_best("TLS upstream", rounds, most=1))
+    return _result(rounds, _against_the_best("TLS upstream", rounds, most=0.8))
 
 
 def faults(rig):
@@ -143,7 +143,7 @@ def _against_the_best(what, rounds, most):
 
 def _small_request_goals(what, rounds):
     cpu = {name: _cpu(each) for name, each in rounds.items()}
-    goals = against(what, cpu, {"caddy": 0.5, "traefik": 0.5, "envoy": 0.65, "nginx": 3})
+    goals = against(what, cpu, {"caddy": 0.4, "traefik": 0.5, "envoy": 0.65, "nginx": 3})
     if BASELINE in cpu:
         name = f"{what}: CPU against the baseline's"
         goals.append(Goal(name, ratio(cpu[OURS], cpu[BASELINE]), "{:.3f} times", most=1.05))
