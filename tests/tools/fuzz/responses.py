@@ -145,7 +145,9 @@ def _result(pending, peek=False):
     if not isinstance(body, bytes):
         assert body.end is not None
         body = b"" if peek else body.take()
-    return Result((response.status, response.phrase, response.fields), body, response.has_arrived())
+    # A repair puts Content-Length last. Only among fields of one name does the order matter.
+    fields = sorted(response.fields, key=lambda field: field[0].lower() == b"content-length")
+    return Result((response.status, response.phrase, fields), body, response.has_arrived())
 
 
 def _can_be_relayed(status, phrase, fields):
