@@ -10,6 +10,7 @@ from typing import Any
 from aiohttp import web
 
 from retry_proxy import __version__
+from retry_proxy.config.compiled import RouteConfig
 from retry_proxy.features.control.api import ControlCalls, Token
 from retry_proxy.features.control.overrides import Control
 from retry_proxy.http.outcome import Kind
@@ -112,7 +113,7 @@ def route_status(recorder: Recorder, route: Route, control: Control) -> Status:
         "paused_keys": admission.pauses and len(pause_ends),
         "paused_until": route.clock.date_of(max(pause_ends)) if pause_ends else None,
         "overrides": control.status(recorder.route),
-        "injects_faults": "injected_faults_total" in route.series,
+        "injects_faults": isinstance(route.config, RouteConfig) and bool(route.config.inject),
         "urls": [_url_status(endpoint, route, attempts, seconds) for endpoint in route.endpoints],
     }
 
