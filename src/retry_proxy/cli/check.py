@@ -30,6 +30,7 @@ from retry_proxy.routing.table import compile_table
 from retry_proxy.simulator.replay import FEWEST_REQUESTS, judge
 
 SIMULATED_REQUESTS = 20_000  # shared among the routes that differ; one takes at most a quarter
+_MATCHING = ("match", "listen", "use.")  # the keys that say which requests a route takes
 
 Found = dict[str, list[Problem]]  # errors, warnings and notes
 Report = dict[str, Any]
@@ -79,7 +80,11 @@ def _against(config: Config, options: argparse.Namespace) -> Iterator[Report]:
     busy = sum(bool(changes[name] and live[name]["requests"]) for name in changes)
     most = max(FEWEST_REQUESTS, SIMULATED_REQUESTS // (busy + 3))
     users = Counter(str(settings["upstream"]) for settings in new.values())
-    same_matches = _same_matches({name: route["settings"] for name, route in live.items()}, new)
+    same_matches = set()  # the routes above the first that has moved, or takes other requests
+    for was, name in zip(live, new, strict=False):
+        if was != name or any(key.startswith(_MATCHING) for key, _, _ in changes[name]):
+            break
+        same_matches.add(name)
     for name in new | live:
         if name not in changes:
             verdict, why, comparison = "unknown", "new route" if name in new else "removed", None
@@ -99,17 +104,6 @@ def _against(config: Config, options: argparse.Namespace) -> Iterator[Report]:
         report = {"route": name, "verdict": verdict, "why": why, "changes": changes.get(name, [])}
         report["in_use"] = name in live and bool(live[name]["requests"])
         yield report | (comparison.figures if comparison else {})
-
-
-def _same_matches(old: dict[str, Report], new: dict[str, Report]) -> set[str]:
-    """The routes above the first that differs in its place, or in which requests it takes."""
-    same = set()
-    for (was, before), (name, after) in zip(old.items(), new.items(), strict=False):
-        keys = (key for key, _, _ in differences(before, after))
-        if was != name or any(key.startswith(("match", "listen", "use.")) for key in keys):
-            break
-        same.add(name)
-    return same
 
 
 def _check(file: Path) -> tuple[Config | None, Found]:

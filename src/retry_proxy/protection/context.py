@@ -19,7 +19,7 @@ class RequestContext(Protocol):
     events: Events
     started: float
     attempts: int  # at all upstreams
-    queued: float = 0.0  # seconds spent in our own queues
+    queued: float  # seconds spent in our own queues
     pause_value: str | None = None  # from the body; it narrows the key of the pause
     has_moved: bool = False
     # These start anew if the request moves to another upstream.
