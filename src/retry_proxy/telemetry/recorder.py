@@ -14,7 +14,7 @@ from retry_proxy.protection.breaker import State
 from retry_proxy.protection.events import Events
 from retry_proxy.retry.route import Result
 from retry_proxy.telemetry.log import Log
-from retry_proxy.telemetry.timings import Timings
+from retry_proxy.telemetry.timings import Timings, shared
 
 CLIENT_LEFT = 499
 LONGEST_ID = 128
@@ -48,7 +48,8 @@ class Recorder(Events):
     def attempt_ended(
         self, url: str, kind: Kind, result: str, outcome: Outcome | None, took: float
     ) -> None:
-        self.attempts.new[url, kind, result, 0 if outcome is None else outcome.status].append(took)
+        status = 0 if outcome is None else outcome.status
+        self.attempts.new[url, kind, result, status].append(shared(took, took))
 
     def retrying(
         self, request: Request, attempts: int, url: str, outcome: Outcome, delay: float
@@ -90,7 +91,7 @@ class Recorder(Events):
         """Count a request, once. It has no result if it was answered before the engine saw it."""
         self.in_flight.pop(request, None)
         method = request.method if request.method in _METHODS else "OTHER"  # any may be invented
-        took = 0.0 if result is None else result.took
+        took = 0.0 if result is None else shared(result.took, result.took)
         repeatable_by = None if result is None else result.state.repeatable_by
         if abort is None:
             via = "first" if result is None else result.via

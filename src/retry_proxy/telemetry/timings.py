@@ -19,6 +19,11 @@ HISTORY, STEP = 60, 1  # seconds
 MOST_TIMES = 100  # in a batch
 _BOUNDS = (*BUCKETS, inf)
 
+# The loop's clock moves in whole milliseconds, so a busy route has few different times. Those that
+# wait to be sorted take a quarter of the memory if equal ones are one object: `shared(time, time)`.
+_shared: dict[float, float] = {}
+shared = _shared.setdefault
+
 Histogram = list[float]  # the count in each bucket, and then the sum
 
 
@@ -62,6 +67,7 @@ class Timings:
             while self._batches[0].began < self._began - HISTORY:
                 self._batches.popleft()
         self.new.clear()
+        _shared.clear()
         return self._totals
 
     def count_by(self, part: int | slice) -> Counter[Any]:
