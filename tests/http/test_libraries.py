@@ -20,7 +20,7 @@ from tests.support.wire import Peer, head, request_bytes
 
 @pytest.mark.parametrize("line", ["LIST / HTTP/1.1", "GET /caf\xe9 HTTP/1.1"])
 def test_httptools_refuses_some_sound_request_lines(line):
-    """downstream.parser, which matches that line itself"""
+    """downstream.parser, which then checks that line itself"""
     with pytest.raises(HttpParserError):
         HttpRequestParser(None).feed_data(head(line))
 
@@ -137,7 +137,7 @@ def test_uvloop_reads_no_more_than_fits_the_buffer_of_a_later_protocol(monkeypat
     async def scenario(ours, theirs):
         sizes = []
         ours.data_received = lambda data: sizes.append(len(data))
-        ours.transport.set_protocol(SmallReads(ours, ours.transport, to_upstream=True))
+        ours.transport.set_protocol(SmallReads(ours, ours.transport, unless_few=True))
         theirs.send(bytes(READ_SIZE + 1000))
         theirs.close()
         await ours.lost

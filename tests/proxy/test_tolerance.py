@@ -146,7 +146,7 @@ def test_blanks_may_follow_the_size_of_a_responses_chunk(upstream, serve):
         (b"RTSP/1.0 200 OK\r\n\r\n", "does not start with HTTP"),
         (b"Hello hunter2\r\n", "does not start with HTTP"),
         (b"HTTP/1.1 000 Zero\r\n\r\n", "below 100"),
-        (OK + b"Content-Length: 3\r\n" + WITH_LENGTH, "Duplicate Content-Length"),
+        (OK + b"Content-Length: 3\r\n" + WITH_LENGTH, "not one number"),
         (OK + b"Content-Length: hunter2\r\n\r\n", "Content-Length"),
         (OK + b"Transfer-Encoding: gzip, chunked\r\n\r\n", "transfer coding"),
         (OK + b"Transfer-Encoding: chunked\r\n" + IN_CHUNKS, "transfer coding"),

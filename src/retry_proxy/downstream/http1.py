@@ -5,11 +5,10 @@ import select
 import socket
 import struct
 from contextlib import suppress
-from typing import cast
 
 from retry_proxy.downstream.parser import UNREADABLE, Head, HeadParser, Preface, refusal
 from retry_proxy.downstream.server import QUIET_FOR, DownstreamRequest, Server
-from retry_proxy.http import framing, heads, paths
+from retry_proxy.http import framing, heads
 from retry_proxy.http.framing import (
     END_OF_HEAD,
     NO_BODY,
@@ -42,7 +41,7 @@ class Connection(FlowControl):
 
     def __init__(self, server: Server) -> None:
         super().__init__()
-        self.server, self.loop = server, asyncio.get_running_loop()
+        self.server = server
         self.heads = HeadParser()
         self.tunnel: Body | None = None  # takes all that arrives, after a 101
         self.alpn: str | None = None  # under TLS, the protocol that was chosen, or nothing
@@ -64,6 +63,7 @@ class Connection(FlowControl):
                 head = parser.unparsed and parser.next_head(handler.client_limits.header_size)
                 if not head:
                     if self.half_closed:
+                        await self.drains_within(handler.client_limits.idle)
                         return
                     if not self.is_reading:
                         self.set_reading(True)
@@ -71,7 +71,7 @@ class Connection(FlowControl):
                     await self._waiter
                     continue
                 request, may_be_http2 = Http1Request(self, head), False
-                if head[7] != 0:  # the length of its body
+                if request.length != 0:
                     request.body = self._begin_body(request)
                 if (parser.unparsed or not self.is_reading) and self._arriving is None:
                     self.set_reading(len(parser.unparsed) <= HIGH_WATER)
@@ -121,7 +121,8 @@ class Connection(FlowControl):
 
     def data_received(self, data: bytes) -> None:
         self._heard_at = self.loop.time()
-        if (waiter := self._waiter) is not None and not waiter.done():
+        if (waiter := self._waiter) is not None:
+            self._waiter = None
             self.heads.unparsed += data
             waiter.set_result(None)
         elif self._arriving is not None and not (data := self._feed_body(data)):
@@ -159,10 +160,11 @@ class Connection(FlowControl):
 
     def close_if_quiet(self) -> None:
         is_quiet = self.loop.time() - self._idle_since >= QUIET_FOR
-        if is_quiet and self._is_waiting() and not self.heads.unparsed:
+        if is_quiet and self._waiter and not (self.heads.unparsed or self.writable):
             self.transport.close()
 
     def interrupt(self) -> None:
+        self._waiter = None
         if self._task is not None:
             self._task.cancel()
 
@@ -189,23 +191,20 @@ class Connection(FlowControl):
             self._arriving[1].finish(End(abort=abort or Abort(Reason.CLIENT_LEFT)))
             self._arriving = None
 
-    def _is_waiting(self) -> bool:
-        return self._waiter is not None and not self._waiter.done()
-
     def _time_out(self) -> None:
         """Requests do not move the timer, so it finds out here what is due."""
         request, limits = self._request, self.server.handler.client_limits
         if request is not None and request.may_have_left:
             self.transport.abort()
-        elif not self._is_waiting():
+        elif (waiter := self._waiter) is None:
             self._timer.set(self.loop.time() + (HALF_OPEN_FOR if self.half_closed else limits.idle))
         elif self.loop.time() < self._idle_since + limits.idle:
             self.follow_limits()
         elif self.heads.unparsed:
-            late = Abort(Reason.CLIENT_TIMEOUT, "the request's head took too long")
-            cast("asyncio.Future[None]", self._waiter).set_exception(late)
+            self._waiter = None
+            waiter.set_exception(Abort(Reason.CLIENT_TIMEOUT, "the request's head took too long"))
         else:
-            self.transport.close()
+            self.interrupt()
 
     def _switch_to_http2(self, data: bytes) -> bool:
         if not frames.is_installed():
@@ -217,12 +216,13 @@ class Connection(FlowControl):
         assert self._task is not None
         self._task.remove_done_callback(self._close)
         self._task = None
-        self.set_reading(True)
+        self.set_reading(False)  # the loop takes up a protocol's way of reading only at a restart
         self._forget()
         from retry_proxy.downstream.http2 import Http2Connection  # only now is ngh2 imported
 
         successor = Http2Connection(self.server)
         successor.connection_made(self.transport)
+        self.set_reading(True)
         successor.data_received(data)
         return True
 
@@ -239,7 +239,7 @@ class Connection(FlowControl):
 
     def _close(self, _: object) -> None:
         self._task = self._request = None  # they refer back to us
-        self.transport.close()
+        (self.transport.abort if self.writable else self.transport.close)()
 
     def _forget(self) -> None:
         self.server.clients.discard(self)
@@ -259,20 +259,20 @@ class Http1Request(DownstreamRequest):
     )
 
     def __init__(self, connection: Connection, head: Head) -> None:
-        self.method, target, self._http10, self.lines, self.passing, noted, self.host, length = head
-        self.target, self.noted, self.length = target, noted, length or None
+        (
+            self.method, self.target, self.absolute, self.host, self._http10,
+            self.lines, self.passing, self.noted, self.length,
+        ) = head  # fmt: skip
         self._connection, self.status, self.body = connection, 0, None
         self.upgrade, self.hop_by_hop = b"", NO_NAMES
-        self.is_grpc = self.accepts_trailers = self.absolute = False
+        self.is_grpc = self.accepts_trailers = False
         self._half_close, self.listener = "wait", connection.server.listener
         self._chunking = False  # whether the response's body is being written in chunks
         self._until_close = False  # whether it ends with the connection
         self.keep_alive = not self._http10
         if connection.alpn is not None:
             self.secure, self.certificate = True, connection.certificate
-        if target[0] != "/" and (absolute := paths.split_absolute(target)) is not None:
-            (self.host, self.target), self.absolute = absolute, True
-        if self._http10 or noted:
+        if self._http10 or self.noted:
             self._read_hop_by_hop()
 
     def peer(self) -> bytes:
@@ -312,16 +312,16 @@ class Http1Request(DownstreamRequest):
 
     def respond(self, response: Response, lines: bytes, idle: float) -> bool:
         self.status = status = response.status
-        self._idle, body = idle, response.body
+        self._idle, body, connection = idle, response.body, self._connection
         if response.length is None:
             lines += self._choose_framing(response)
         if status == 426 and (wanted := framing.tunnelled(response.upgrade)):
             lines += framing.UPGRADE % wanted  # RFC 9110, 15.5.22
         if (
-            self._connection.server.closing
+            connection.server.closing
             or (self.body is not None and not self.body.has_arrived())
             # What was sent behind an offer that is now declined may be of the other protocol.
-            or (self.upgrade and self._connection.heads.unparsed)
+            or (self.upgrade and connection.heads.unparsed)
         ):
             self.keep_alive = False
         if (self._http10 or not self.keep_alive) and status != 101:
@@ -337,7 +337,12 @@ class Http1Request(DownstreamRequest):
             self._send(_head(response, lines))
             return not (self._send(body) or self._until_close)
         whole = b"".join((STATUS_LINES[status], response.phrase, lines, END_OF_HEAD, body))
-        return not (self._send(whole) or self._until_close)
+        is_busy = connection.heads.unparsed or connection.half_closed or connection.writable
+        if is_busy or not self.keep_alive or connection.transport.is_closing():
+            return not (self._send(whole) or self._until_close)
+        # All that follows is the wait for another request, whose timeout covers this write too.
+        connection.batch.add(connection.transport, whole)
+        return True
 
     def write(self, data: bytes) -> bool:
         return self._send(framing.chunk(data) if self._chunking else data)

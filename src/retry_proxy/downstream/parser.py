@@ -1,32 +1,29 @@
 """Finds the heads in a client's bytes, and refuses those that are not sound.
 
-The request line is matched here, and llhttp checks the fields. The further checks are strict
-wherever two parties could disagree on where a request ends or whom it is for. No message repeats
-anything that the request held.
+A head is taken apart here, and llhttp checks it. The further checks are strict wherever two parties
+could disagree on where a request ends or whom it is for. No message repeats what the request held.
 """
 
 import re
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
-from retry_proxy.http import framing
-from retry_proxy.http.framing import END_OF_HEAD, STAND_IN, Malformed, TooLarge
+from retry_proxy.http import framing, paths
+from retry_proxy.http.framing import BAD_LENGTH, CR, END_OF_HEAD, STAND_IN, Malformed, TooLarge
 from retry_proxy.http.http2.frames import PREFACE_LINE
 from retry_proxy.http.messages import split_request
 from retry_proxy.http.outcome import Abort, Reason
 
 MOST_FIELDS = 1000
 
-# The method, the target, whether it is HTTP/1.0, the lines, those that pass, the other fields that
-# were noted, the Host, and the length of the body, which is None for chunks.
-Head = tuple[str, str, bool, bytes, bytes, dict[bytes, bytes], str, int | None]
-UNREADABLE: Head = "UNKNOWN", "/", True, b"", b"", {}, "", 0
+# The method, the target, whether that was a URL, the host, whether it is HTTP/1.0, the lines, those
+# that pass, the other fields that were noted, and the length of the body, which is None for chunks.
+Head = tuple[str, str, bool, str, bool, bytes, bytes, dict[bytes, bytes], int | None]
+UNREADABLE: Head = "UNKNOWN", "/", False, "", True, b"", b"", {}, 0
 
-# Host should be the first field (RFC 9110, 7.2), and is cheaper to take here than among the others.
-_match_head = re.compile(
-    rb"(?s)(%b+) ++([!-~\x80-\xff]++) ++HTTP/1\.([01])"
-    rb"((?:\r\n[Hh]ost: *+([!-\xff]++)|)(\r\n.*+|\Z))" % framing.TOKEN
-).match
+_REQUEST_LINE = re.compile(rb"%b +[!-~\x80-\xff]+ +HTTP/1\.[01]\r\n" % framing.TOKEN)
+# Host should be the first field (RFC 9110, 7.2). A client seldom changes that, or its version.
+_VERSION_AND_HOST = re.compile(rb"HTTP/1\.([01])(?:\r\n[Hh]ost: *+([!-\xff]++))?(?=\r\n|\Z)")
 _KEEP_ALIVE = {b"connection": b"keep-alive"}  # as it is noted. In HTTP/1.1 it changes nothing.
 _METHOD_SO_FAR = re.compile(rb"%b(?: |\Z)" % framing.TOKEN)
 _BARE_LF = re.compile(rb"(?<!\r)\n")
@@ -58,8 +55,8 @@ class HeadParser:
 
     def __init__(self) -> None:
         self.unparsed = b""  # the caller adds to it, and takes a body's bytes from it
-        self._host, self._authority = b"", ""  # the latest Host, and the same as text
         self._searched = 0  # how much of that is known to hold no end of a head
+        self._read_version_and_host(b"HTTP/1.0", b"")
         self._llhttp: HttpRequestParser | None = None  # kept only while it is between messages
 
     def next_head(self, limit: int) -> Head | None:
@@ -76,22 +73,25 @@ class HeadParser:
         size = len(head) + 4
         if size > limit or (size > MOST_FIELDS and head.count(b"\n") > MOST_FIELDS):
             raise TooLarge
-        if (found := _match_head(head)) is None:
-            raise Preface(data) if data.startswith(PREFACE_LINE) else _bad_request_line(data)
-        name, target, minor, lines, host, others = found.groups()
-        if (method := _USUAL_METHODS.get(name)) is None or target[0] != 0x2F:
-            method = _check_request_line(name, target)
-
-        passing, noted = split_request(others)
-        declared = noted.pop(b"content-length", None)
-        length: int | None = 0 if declared is None else framing.length_of(declared)
-        # To take llhttp past a body that is at hand is cheaper than to make another.
-        is_whole = length == len(rest)
         try:
+            name, target, tail = head.split(None, 2)
+        except ValueError:
+            raise _bad_request_line(data) from None
+        if (others := tail.removeprefix(self._start)) and others[0] != CR:
+            others = self._read_version_and_host(tail, data)
+        lines, host = tail[8:], self._host
+        passing, noted = split_request(others)
+        declared = noted.pop(b"content-length", None) if noted else None
+        try:
+            length: int | None = 0 if declared is None else int(declared)  # llhttp is stricter
+            # To take llhttp past a body that is at hand is cheaper than to make another.
+            is_whole = length == len(rest)
             (self._llhttp or self._new_llhttp()).feed_data(data if is_whole else data[:size])
         except (HttpParserError, HttpParserUpgrade):
-            self._check_unusual(lines)
-        is_http10 = minor == b"0"
+            self._check_unusual(data, lines)
+        except ValueError:
+            raise Malformed(BAD_LENGTH) from None
+        is_http10 = self._is_http10
         if host is None or (noted and b"host" in noted):
             host = _check_host(host, noted.pop(b"host", None), lines, is_http10)
         if noted and not is_http10 and noted == _KEEP_ALIVE:
@@ -101,10 +101,19 @@ class HeadParser:
             length, is_whole = None, False
         if not is_whole:
             self._llhttp = None
-        if host != self._host:
-            self._host, self._authority = host, host.decode("utf-8", "surrogateescape")
-        path = target.decode("utf-8", "surrogateescape")
-        return method, path, is_http10, lines, passing, noted, self._authority, length
+        path, url = target.decode("utf-8", "surrogateescape"), None
+        if (method := _USUAL_METHODS.get(name)) is None or target[0] != 0x2F:
+            method, url = _check_request_line(name, target), paths.split_absolute(path)
+            host, path = url or (host, path)
+        return method, path, url is not None, host, is_http10, lines, passing, noted, length
+
+    def _read_version_and_host(self, tail: bytes, data: bytes) -> bytes:
+        """`tail` is the head from its version on. Returns the lines that follow those two."""
+        if (found := _VERSION_AND_HOST.match(tail)) is None:
+            raise Preface(data) if data.startswith(PREFACE_LINE) else _bad_request_line(data)
+        self._start, self._is_http10 = found[0], found[1] == b"0"
+        self._host = found[2].decode("utf-8", "surrogateescape") if found[2] else None
+        return tail[found.end() :]
 
     def _check_beginning(self, data: bytes, limit: int) -> None:
         """What is not HTTP is refused at once: its sender may be waiting for us."""
@@ -121,8 +130,10 @@ class HeadParser:
         llhttp.set_dangerous_leniencies(lenient_keep_alive=True)  # we decide on that
         return llhttp
 
-    def _check_unusual(self, lines: bytes) -> None:
+    def _check_unusual(self, data: bytes, lines: bytes) -> None:
         """llhttp has stopped. That may be for what is sound: see `STAND_IN` and `masked`."""
+        if not _REQUEST_LINE.match(data):
+            raise _bad_request_line(data)
         try:
             self._new_llhttp().feed_data(STAND_IN + framing.masked(lines) + END_OF_HEAD)
         except HttpParserUpgrade:
@@ -145,13 +156,13 @@ def _check_request_line(method: bytes, target: bytes) -> str:
     return method.decode()
 
 
-def _check_host(first: bytes | None, later: bytes | None, lines: bytes, is_http10: bool) -> bytes:
+def _check_host(first: str | None, later: bytes | None, lines: bytes, is_http10: bool) -> str:
     """Unless the first field is the only Host. Repeats among the later ones have become a list."""
     if later is None and not is_http10:
         raise Malformed("it has no Host")
     if first or (later and b"," in later and lines.lower().count(b"\nhost:") > 1):
         raise Malformed("it has more than one Host")
-    return (later or b"").rstrip()
+    return (later or b"").rstrip().decode("utf-8", "surrogateescape")
 
 
 def _check_coding(coding: bytes, is_ambiguous: bool) -> None:

@@ -13,9 +13,11 @@ STATUS_LINES = tuple(b"HTTP/1.1 %d " % status for status in range(1000))  # up t
 CHUNKED = b"\r\nTransfer-Encoding: chunked"
 UPGRADE = b"\r\nConnection: Upgrade\r\nUpgrade: %b"
 TRAILERS_WELCOME = b"\r\nConnection: TE\r\nTE: trailers"
+CR = ord("\r")
 END_OF_HEAD = b"\r\n\r\n"
 NO_BODY = frozenset({204, 304})
 MOST_TRAILERS = 100
+BAD_LENGTH = "its Content-Length is not one number"
 # llhttp knows a fixed list of methods, and only ASCII in a target. This line it always takes.
 STAND_IN = b"PUT / HTTP/1.1"
 
@@ -50,15 +52,6 @@ def chunk(data: bytes) -> bytes:
 
 def last_chunk(trailers: Sequence[heads.Field] = ()) -> bytes:
     return b"0%b\r\n\r\n" % heads.to_lines(trailers)
-
-
-def length_of(declared: bytes) -> int:
-    """Of a Content-Length. It is for llhttp to refuse one that is not plain digits."""
-    try:
-        return int(declared)
-    except ValueError:  # or it has more zeros in front than Python takes digits
-        digits = declared.lstrip(b"0").strip()
-        return int(digits) if digits.isdigit() and len(digits) <= 20 else 0
 
 
 def is_chunked(coding: bytes) -> bool:

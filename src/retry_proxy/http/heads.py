@@ -71,7 +71,8 @@ def splitter(dropped: frozenset[bytes], *kept: bytes) -> Callable[[bytes], Split
                 return remove(lines, dropped), _as_lists(find_all(lines))
             noted[name] = value
             if name in dropped:
-                passing = passing.replace(line, b"", 1)
+                before, _, after = passing.partition(line)
+                passing = before + after
         return passing, noted
 
     return split

@@ -1,7 +1,7 @@
 """Back-pressure on a socket, so that a connection which must wait holds little.
 
 Left to itself the loop reads 250 KiB at a time, and a stalled stream keeps what it last read. That
-is the cheapest way to read, so a few connections to upstreams are allowed it.
+is the cheapest way to read, so a few HTTP/1 connections are allowed it.
 """
 
 import asyncio
@@ -10,11 +10,12 @@ import threading
 from functools import partial
 from itertools import repeat
 from typing import cast
+from weakref import WeakKeyDictionary
 
 from retry_proxy.net.timer import SocketTimeout
 
 READ_SIZE = 48 * 1024
-FEW = 256  # descriptors are given out lowest first, so a higher one shows that many are open
+FEW = 192  # descriptors are given out lowest first, so a higher one shows that many are open
 
 
 class _Scratch(threading.local):
@@ -32,13 +33,13 @@ class SmallReads(asyncio.BaseProtocol):
     """Stands between a transport and its protocol, by `set_protocol`."""
 
     def __init__(
-        self, protocol: asyncio.Protocol, transport: asyncio.Transport, to_upstream: bool = False
+        self, protocol: asyncio.Protocol, transport: asyncio.Transport, unless_few: bool = False
     ) -> None:
         self._protocol, self._transport = protocol, transport
         self.data_received = receive = protocol.data_received
         for name in ("pause_writing", "resume_writing", "connection_lost"):
             setattr(self, name, getattr(protocol, name))
-        if not to_upstream or transport.get_extra_info("socket").fileno() >= FEW:
+        if not unless_few or transport.get_extra_info("socket").fileno() >= FEW:
             buffer = _scratch.buffer
             self.get_buffer = _scratch.get  # uvloop takes whatever has this for a BufferedProtocol
             self.buffer_updated = lambda size: receive(buffer[:size])
@@ -49,13 +50,39 @@ class SmallReads(asyncio.BaseProtocol):
         return stays
 
 
+class WriteBatch:
+    """Holds writes until the loop's turn is over. Made one after another, they cost far less CPU.
+
+    A transport may get no other write meanwhile. Whatever is woken later finds its write made.
+    """
+
+    def __init__(self) -> None:
+        self.unsent: dict[asyncio.Transport, bytes] = {}
+
+    def add(self, transport: asyncio.Transport, data: bytes) -> None:
+        if not self.unsent:
+            asyncio.get_running_loop().call_soon(self._write)
+        self.unsent[transport] = data
+
+    def _write(self) -> None:
+        unsent, self.unsent = self.unsent, {}
+        for transport, data in unsent.items():
+            if not transport.is_closing():
+                transport.write(data)
+
+
+_batches: WeakKeyDictionary[asyncio.AbstractEventLoop, WriteBatch] = WeakKeyDictionary()
+
+
 class FlowControl(asyncio.Protocol):
     """A connection that knows when its socket is full, and can stop reading from it."""
 
     transport: asyncio.Transport  # is closing a turn of the loop before we hear why
 
-    def __init__(self, to_upstream: bool = False) -> None:
-        self._to_upstream, self.is_reading = to_upstream, True
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.batch = _batches.setdefault(self.loop, WriteBatch())
+        self.is_reading = True
         self.half_closed = False  # whether the peer has shut its sending half, and we stay
         self.writable: asyncio.Event | None = None  # exists only while writing is blocked
 
@@ -63,7 +90,7 @@ class FlowControl(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
         # With no room above the kernel's buffer, a drained write is one that an abort cannot lose.
         self.transport.set_write_buffer_limits(0)
-        transport.set_protocol(SmallReads(self, self.transport, self._to_upstream))
+        transport.set_protocol(SmallReads(self, self.transport, unless_few=True))
 
     def pause_writing(self) -> None:
         self.writable = asyncio.Event()

@@ -101,7 +101,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = socket = cast(asyncio.Transport, transport)
-        socket.set_protocol(SmallReads(self, socket, to_upstream=self._host is not None))
+        socket.set_protocol(SmallReads(self, socket, unless_few=self._host is not None))
         for method in _DELEGATED:
             setattr(self, method, getattr(socket, method))
         context, name = self._settings.context, None

@@ -47,16 +47,16 @@ class Connection(FlowControl):
     gap in the body.
     """
 
-    def __init__(self, pool: Owner, loop: asyncio.AbstractEventLoop, head_limit: int) -> None:
-        super().__init__(to_upstream=True)
+    def __init__(self, pool: Owner, head_limit: int) -> None:
+        super().__init__()
         self.too_old_at = inf  # for the pool to keep it
         self.health = ConnectionHealth()
         self.idle_since = inf  # infinite until it has been in the pool
-        self.timer = SocketTimer(loop, self._time_out)
+        self.timer = SocketTimer(self.loop, self._time_out)
         self._closed = self._is_made = False
-        self._pool, self._loop = pool, loop
+        self._pool = pool
         # Why it could not be made, or None once it is. Only TLS makes that take a while.
-        self.ready: asyncio.Future[Failure | None] = loop.create_future()
+        self.ready: asyncio.Future[Failure | None] = self.loop.create_future()
         self._parser = HeadParser(head_limit)
         self._heard = False  # whether any byte of this exchange's response has come
         self._reusable = True
@@ -74,7 +74,8 @@ class Connection(FlowControl):
     def send(self, request: UpstreamRequest) -> "asyncio.Future[Outcome]":
         """Begin an exchange. The future is resolved by the request's deadline."""
         start = f"{request.method} {request.target} HTTP/1.1\r\nHost: {request.host}"
-        lines, whole = request.lines, None
+        lines = request.lines
+        whole: bytes | None = b""
         if request.upgrade:
             lines += framing.UPGRADE % request.upgrade
         if (client := request.client) is not None:
@@ -90,17 +91,19 @@ class Connection(FlowControl):
             if body.length is None:
                 lines += framing.CHUNKED
             if (whole := body.whole()) is None:
-                self._upload, self._chunking = Upload(self, request), body.length is None
+                self._chunking = body.length is None
             elif body.length is None:
                 whole = framing.chunk(whole) + framing.last_chunk(request.trailers())
             if whole is not None and body.lost:
                 deadline = request.postpone(0.0)
         parts = start.encode("utf-8", "surrogateescape"), lines, END_OF_HEAD, whole or b""
-        head = self._head = self._loop.create_future()
+        head = self._head = self.loop.create_future()
         self._request, self._heard = request, False
         request.carrier, request.connection = self, self.health
         self.timer.set(deadline)
-        self.transport.write(b"".join(parts))
+        self.batch.add(self.transport, b"".join(parts))
+        if whole is None:
+            self._upload = Upload(self, request)
         return head
 
     def move_deadline(self, deadline: float) -> None:
@@ -193,13 +196,13 @@ class Connection(FlowControl):
         self._lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        request, head = self._request, self._head
-        if request is None or self._sending or (head is not None and head.done()):
-            if not self._sending:  # bytes that answer nobody
-                self.abort()
+        if self._sending:
+            return
+        if (request := self._request) is None or self.transport in self.batch.unsent:
+            self._lost(None)  # these bytes answer nobody
             return
         try:
-            if head is None:
+            if self._head is None:
                 self._receive_body(data)
                 return
             self._heard = True
@@ -210,6 +213,8 @@ class Connection(FlowControl):
                 data = b""
         except Malformed as error:
             self.fail(MalformedResponse(f"the upstream's response is malformed: {error}"))
+        except asyncio.InvalidStateError:  # whoever waited for the head was cancelled
+            self.abort()
 
     def _switches(self, interim: Response, request: UpstreamRequest) -> bool:
         """Whether it is a 101, and so the last head. Any other is passed on."""
@@ -285,7 +290,7 @@ class Connection(FlowControl):
         if (upload := self._upload) is not None or self.writable is not None:
             self._reusable = False
             if self._response.status < 300 and not (self._sending or (upload and upload.held_back)):
-                self._sending = self._loop.create_task(self._send_rest())
+                self._sending = self.loop.create_task(self._send_rest())
                 return
         if self._head is not None:
             self._head.set_result(self._response)
@@ -315,7 +320,7 @@ class Connection(FlowControl):
 
     def _expect_more(self) -> None:
         # While we are not reading, the silence is the client's doing.
-        self.timer.set(self._loop.time() + self._idle_timeout if self.is_reading else inf)
+        self.timer.set(self.loop.time() + self._idle_timeout if self.is_reading else inf)
 
     def _rescue(self) -> None:
         """A failed write closes the transport unread, though an early response may be waiting."""

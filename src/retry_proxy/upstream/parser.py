@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from retry_proxy.http import framing, heads, links
-from retry_proxy.http.framing import END_OF_HEAD, Malformed, TooLarge
+from retry_proxy.http.framing import BAD_LENGTH, CR, END_OF_HEAD, Malformed, TooLarge
 from retry_proxy.http.messages import Response
 
 _OURS = frozenset({b"x-retry-attempts", b"x-retry-stopped", b"x-retry-fallback"})
@@ -62,21 +62,24 @@ class HeadParser:
 
     def _parse(self, head: bytes, data: bytes) -> Response:
         """`data` is for llhttp: the head, its end, and whatever is behind it in `unparsed`."""
-        if not head.startswith(self._start):  # a status line is mostly the same as the last
-            self._read_status_line(head.partition(b"\r")[0])
-        lines, noted = _split(head[self._lines_at :])
+        lines = head.removeprefix(self._status_line)  # it is mostly the same as the last
+        if not 0 < len(lines) < len(head) or lines[0] != CR:
+            lines = head.removeprefix(self._read_status_line(head.partition(b"\r")[0]))
+        lines, noted = _split(lines)
         declared = noted.pop(b"content-length", None)
-        length = None if declared is None else framing.length_of(declared)
-        # To take llhttp past a body that is at hand is cheaper than to make another.
-        is_whole = length == len(self.unparsed)
         llhttp = self._llhttp or HttpResponseParser(None)
-        self._llhttp = llhttp if is_whole else None
         try:
+            length = None if declared is None else int(declared)  # llhttp is stricter
+            # To take llhttp past a body that is at hand is cheaper than to make another.
+            is_whole = length == len(self.unparsed)
+            self._llhttp = llhttp if is_whole else None
             llhttp.feed_data(data if is_whole else data[: len(head) + 4])
         except HttpParserUpgrade:
             pass
         except HttpParserError as error:
             raise Malformed(str(error)) from None
+        except ValueError:
+            raise Malformed(BAD_LENGTH) from None
         response = Response(self._status, lines, b"", length, self._phrase)
         self.keep_alive, self.hop_by_hop = self._is_http11, heads.NO_NAMES
         usual = b"keep-alive" if self._is_http11 else b""
@@ -85,12 +88,13 @@ class HeadParser:
             self._read_others(response, listed, noted)
         return response
 
-    def _read_status_line(self, line: bytes) -> None:
+    def _read_status_line(self, line: bytes) -> bytes:
         """llhttp checks it too, but takes RTSP, and a NUL in the phrase."""
         if not (line.startswith(b"HTTP/") and line[9:12].isdigit()) or 0 in line:
             raise Malformed("its status line is not valid")
-        self._start, self._lines_at = line + b"\r", len(line)
         self._is_http11, self._status, self._phrase = line[7] == 0x31, int(line[9:12]), line[13:]
+        self._status_line = line
+        return line
 
     def _read_others(self, response: Response, listed: bytes, noted: dict[bytes, bytes]) -> None:
         options = heads.named_by(listed)

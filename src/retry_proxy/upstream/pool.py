@@ -109,7 +109,7 @@ class Pool:
 
     async def _dial(self, timeout: ConnectTimeout) -> Connection | Failure:
         kind = ProxiedConnection if self.url.proxy and self.url.scheme == "http" else Connection
-        connection = kind(self, self._loop, self._settings.head_limit)
+        connection = kind(self, self._settings.head_limit)
         connection.too_old_at = self._loop.time() + self._settings.max_age
         failure = await dial(self._dialer, self.url, self._settings.tls, connection, timeout)
         if failure is not None or connection.transport.is_closing():

@@ -40,7 +40,7 @@ def check(data):
     request, response = requests.HeadParser(), responses.HeadParser(1 << 20)
     request.unparsed = b"PUT / HTTP/1.1\r\n%b\r\n\r\n" % data
     with contextlib.suppress(framing.Malformed):
-        *_, lines, passing, noted, host, length = request.next_head(1 << 20)
+        *_, host, _, lines, passing, noted, length = request.next_head(1 << 20)
         agreed = _agreed(HttpRequestParser, b"PUT / HTTP/1.1", lines)
         assert passing == heads.remove(lines, NEVER_FORWARDED)
         hosts = [value.rstrip() for name, value in agreed if name == b"host"]

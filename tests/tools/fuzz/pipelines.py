@@ -84,9 +84,10 @@ class Handler:
         )
         sent.upgrade, sent.body, sent.client = request.upgrade, copy, request
         sent.trailers = lambda: ENDPOINT.forwarding.trailers(request, copy.trailers)
-        connection = Connection(self.upstream, _loop(), HEAD_LIMIT)
+        connection = Connection(self.upstream, HEAD_LIMIT)
         connection.connection_made(self.upstream)
         connection.send(sent)
+        await asyncio.sleep(0)  # for the write
         connection.abort()
 
     def reject(self, *_):
@@ -116,7 +117,9 @@ async def _serve(data, cuts):
     for start, end in itertools.pairwise(sorted({0, *cuts, len(data)})):
         connection.data_received(data[start:end])
         await asyncio.sleep(0)
-    await asyncio.sleep(0)
+    for _ in range(data.count(b"\r\n\r\n") + 1):  # each request takes a turn of the loop
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
     connection.connection_lost(None)
     await asyncio.wait([task])
     assert task.cancelled() or task.exception() is None, task.exception()

@@ -91,7 +91,7 @@ def check(data):
         return
     flags, wire, dice = data[0], data[1:], random.Random(data)
     splits = [[], range(1, len(wire)), *(dice.choices(range(len(wire)), k=k) for k in (1, 4))]
-    results = [_exchange(flags, wire, cuts) for cuts in splits]
+    results = [_loop().run_until_complete(_exchange(flags, wire, cuts)) for cuts in splits]
     for one, other in itertools.combinations(results, 2):
         assert None in (one.head, other.head) or one.head == other.head
         assert one.body.startswith(other.body) or other.body.startswith(one.body)
@@ -105,17 +105,17 @@ def check(data):
             assert not result.whole or (whole and result.body == body), result
 
 
-def _exchange(flags, wire, cuts):
+async def _exchange(flags, wire, cuts):
     ends = Wire()
-    connection = Connection(ends, _loop(), HEAD_LIMIT)
+    connection = Connection(ends, HEAD_LIMIT)
     connection.connection_made(ends)
-    pending = _ask(connection, flags)
+    pending = await _ask(connection, flags)
     for start, end in itertools.pairwise(sorted({0, *cuts, len(wire)})):
         if not ends.closed:
             connection.data_received(wire[start:end])
     if ends.pooled:
         assert _result(pending, peek=True).whole
-        following = _ask(connection, 0)
+        following = await _ask(connection, 0)
         connection.data_received(_OK + b"Content-Length: 4\r\n\r\nnext")
         expected = Result((200, b"OK", [(b"Content-Length", b"4")]), b"next", True)
         assert following.done()
@@ -128,13 +128,15 @@ def _exchange(flags, wire, cuts):
     return _result(pending)
 
 
-def _ask(connection, flags):
+async def _ask(connection, flags):
     never = float("inf")
     method, timeouts = "HEAD" if flags & HEAD else "GET", Timeouts(never, never, never, never)
     offer = b"websocket" if flags & UPGRADE else b""
     request = UpstreamRequest(method, "/", "app", b"", timeouts, never)
     request.upgrade = offer
-    return connection.send(request)
+    pending = connection.send(request)
+    await asyncio.sleep(0)  # for the write
+    return pending
 
 
 def _result(pending, peek=False):
@@ -192,5 +194,4 @@ def _unchunked(wire):
 
 @functools.cache
 def _loop():
-    """It never runs: a connection needs it only to make futures and to read the clock."""
     return asyncio.new_event_loop()

@@ -97,7 +97,7 @@ async def _as_response(sent, body):
     if not isinstance(response, Response):
         return
     response.body = exchange.open_body()
-    head, wire = ("GET", "/", False, b"", b"", {}, "", 0), Wire()
+    head, wire = ("GET", "/", False, "", False, b"", b"", {}, 0), Wire()
     client = Http1Request(Mock(transport=wire, writable=None), head)
     client.respond(response, response.lines, NEVER)
     end = await response.body.pipe_to(client)

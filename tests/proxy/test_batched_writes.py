@@ -1,0 +1,118 @@
+"""A write that waits for the end of the loop's turn is never lost, reordered or left for ever.
+
+The connections run in this process, so that a test can act between two turns.
+"""
+
+import asyncio
+import socket
+from math import inf
+from unittest.mock import Mock
+
+import pytest
+import uvloop
+
+from retry_proxy.downstream import http1 as downstream
+from retry_proxy.downstream.server import ClientLimits, Server
+from retry_proxy.http.messages import WHOLE, Response
+from retry_proxy.http.outcome import Fault
+from retry_proxy.http.transport import Timeouts, UpstreamRequest
+from retry_proxy.upstream import http1 as upstream
+from tests.support.upstream import response_bytes
+from tests.support.wire import Peer, request_bytes
+
+SIZE = 15_000  # small enough to be batched, and more than the socket takes
+IDLE = 0.3
+
+
+class Echo:
+    """Fills a response with the last letter of its request's target."""
+
+    def __init__(self, idle):
+        self.client_limits, self.served = ClientLimits(4096, idle, None), asyncio.Semaphore(0)
+
+    async def handle(self, request):
+        response = Response.of(200, {}, request.target[-1] * SIZE)
+        is_done = request.respond(response, response.lines, inf)
+        self.served.release()
+        if not is_done:
+            await request.finish(WHOLE)
+
+
+async def connect(connection):
+    ours, theirs = socket.socketpair()
+    ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
+    await asyncio.get_running_loop().connect_accepted_socket(lambda: connection, ours)
+    return Peer(theirs, timeout=5)
+
+
+async def unread_response(idle=inf):
+    """A connection that waits for a request, though its last response has not all been taken."""
+    handler = Echo(idle)
+    connection = downstream.Connection(Server(handler))
+    client = await connect(connection)
+    client.send(request_bytes("GET", "/a"))
+    await handler.served.acquire()
+    while connection.writable is None:
+        await asyncio.sleep(0)
+    return connection, client
+
+
+async def body_of_next(client):
+    return await asyncio.to_thread(lambda: client.read_body(client.read_head()).body)
+
+
+def test_the_next_response_follows_one_that_is_still_unread():
+    async def scenario():
+        connection, client = await unread_response()
+        with client:
+            client.send(request_bytes("GET", "/b") + request_bytes("GET", "/c"))
+            await connection.server.handler.served.acquire()
+            return [await body_of_next(client) for _ in range(3)]
+
+    assert uvloop.run(scenario()) == [b"a" * SIZE, b"b" * SIZE, b"c" * SIZE]
+
+
+@pytest.mark.parametrize("event", ["half-close", "drain"])
+def test_a_late_reader_gets_all_of_its_response(monkeypatch, event):
+    monkeypatch.setattr(downstream, "QUIET_FOR", 0)
+
+    async def scenario():
+        connection, client = await unread_response()
+        with client:
+            if event == "drain":
+                connection.close_if_quiet()
+            else:
+                client.socket.shutdown(socket.SHUT_WR)
+            await asyncio.sleep(0.05)
+            return await body_of_next(client)
+
+    assert uvloop.run(scenario()) == b"a" * SIZE
+
+
+@pytest.mark.parametrize("half_closes", [False, True])
+def test_a_client_that_never_reads_loses_its_connection(half_closes):
+    async def scenario():
+        connection, client = await unread_response(IDLE)
+        with client:
+            if half_closes:
+                client.socket.shutdown(socket.SHUT_WR)
+            for _ in range(500):
+                if connection.server.clients:
+                    await asyncio.sleep(0.01)
+            return connection.server.clients
+
+    assert not uvloop.run(scenario())
+
+
+def test_bytes_that_come_before_a_request_is_written_are_not_its_response():
+    async def scenario():
+        pool = Mock()
+        connection = upstream.Connection(pool, 4096)
+        with await connect(connection) as server:
+            outcome = connection.send(
+                UpstreamRequest("GET", "/", "a", b"", Timeouts(*[5] * 4), inf)
+            )
+            connection.data_received(response_bytes(body=b"for another caller"))
+            return (await outcome).fault, pool.put.called, await asyncio.to_thread(server.is_closed)
+
+    assert uvloop.run(scenario()) == (Fault.RESET, False, True)
