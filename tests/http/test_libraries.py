@@ -137,7 +137,7 @@ def test_uvloop_reads_no_more_than_fits_the_buffer_of_a_later_protocol(monkeypat
     async def scenario(ours, theirs):
         sizes = []
         ours.data_received = lambda data: sizes.append(len(data))
-        ours.transport.set_protocol(SmallReads(ours, ours.transport, unless_few=True))
+        ours.transport.set_protocol(SmallReads(ours, ours.transport, exempts_few=True))
         theirs.send(bytes(READ_SIZE + 1000))
         theirs.close()
         await ours.lost

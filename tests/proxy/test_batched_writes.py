@@ -27,11 +27,12 @@ IDLE = 0.3
 class Echo:
     """Fills a response with the last letter of its request's target."""
 
-    def __init__(self, idle):
+    def __init__(self, idle, size=SIZE):
+        self.size = size
         self.client_limits, self.served = ClientLimits(4096, idle, None), asyncio.Semaphore(0)
 
     async def handle(self, request):
-        response = Response.of(200, {}, request.target[-1] * SIZE)
+        response = Response.of(200, {}, request.target[-1] * self.size)
         is_done = request.respond(response, response.lines, inf)
         self.served.release()
         if not is_done:
@@ -66,7 +67,8 @@ def test_the_next_response_follows_one_that_is_still_unread():
         connection, client = await unread_response()
         with client:
             client.send(request_bytes("GET", "/b") + request_bytes("GET", "/c"))
-            await connection.server.handler.served.acquire()
+            await asyncio.sleep(0.05)
+            assert connection.server.handler.served.locked()  # or a refusal could cut the first
             return [await body_of_next(client) for _ in range(3)]
 
     assert uvloop.run(scenario()) == [b"a" * SIZE, b"b" * SIZE, b"c" * SIZE]
@@ -113,6 +115,35 @@ def test_bytes_that_come_before_a_request_is_written_are_not_its_response():
                 UpstreamRequest("GET", "/", "a", b"", Timeouts(*[5] * 4), inf)
             )
             connection.data_received(response_bytes(body=b"for another caller"))
-            return (await outcome).fault, pool.put.called, await asyncio.to_thread(server.is_closed)
+            assert await asyncio.to_thread(server.is_closed)
+            return (await outcome).fault, (await outcome).written, pool.put.called
 
-    assert uvloop.run(scenario()) == (Fault.RESET, False, True)
+    assert uvloop.run(scenario()) == (Fault.RESET, False, False)
+
+
+def test_a_response_is_written_before_its_quiet_connection_is_closed(monkeypatch):
+    monkeypatch.setattr(downstream, "QUIET_FOR", 0)
+
+    async def scenario():
+        handler = Echo(inf, size=10)
+        connection = downstream.Connection(Server(handler))
+        with await connect(connection) as client:
+            client.send(request_bytes("GET", "/a"))
+            while not connection.batch.unsent:
+                await asyncio.sleep(0)
+            connection.close_if_quiet()
+            return await body_of_next(client), await asyncio.to_thread(client.is_closed)
+
+    assert uvloop.run(scenario()) == (b"a" * 10, True)
+
+
+def test_a_write_that_fails_costs_only_its_own_connection():
+    async def scenario():
+        broken, sound = (downstream.Connection(Server(Echo(inf))) for _ in range(2))
+        with await connect(broken) as first, await connect(sound) as second:
+            broken.transport.write_eof()  # so that a write raises
+            for each in (broken, sound):
+                each.batch.add(each.transport, response_bytes(body=b"whole"))
+            return await body_of_next(second), first.is_closed(), broken.transport.is_closing()
+
+    assert uvloop.run(scenario()) == (b"whole", True, True)

@@ -60,10 +60,11 @@ class Connection(FlowControl):
         may_be_http2 = self.alpn in (None, "h2") or not frames.is_installed()
         try:
             while True:
+                if self.writable and not await self.drains_within(handler.client_limits.idle):
+                    return
                 head = parser.unparsed and parser.next_head(handler.client_limits.header_size)
                 if not head:
                     if self.half_closed:
-                        await self.drains_within(handler.client_limits.idle)
                         return
                     if not self.is_reading:
                         self.set_reading(True)
@@ -161,9 +162,10 @@ class Connection(FlowControl):
     def close_if_quiet(self) -> None:
         is_quiet = self.loop.time() - self._idle_since >= QUIET_FOR
         if is_quiet and self._waiter and not (self.heads.unparsed or self.writable):
-            self.transport.close()
+            self.interrupt()
 
     def interrupt(self) -> None:
+        """The only way to cancel the task, since a `_waiter` must never be done."""
         self._waiter = None
         if self._task is not None:
             self._task.cancel()
@@ -337,10 +339,11 @@ class Http1Request(DownstreamRequest):
             self._send(_head(response, lines))
             return not (self._send(body) or self._until_close)
         whole = b"".join((STATUS_LINES[status], response.phrase, lines, END_OF_HEAD, body))
-        is_busy = connection.heads.unparsed or connection.half_closed or connection.writable
-        if is_busy or not self.keep_alive or connection.transport.is_closing():
+        # The write may be put off if all that follows is the wait for another request. Should the
+        # kernel not take it whole, the timeout of that wait covers the rest.
+        will_wait = self.keep_alive and not (connection.heads.unparsed or connection.half_closed)
+        if not will_wait or connection.writable or connection.transport.is_closing():
             return not (self._send(whole) or self._until_close)
-        # All that follows is the wait for another request, whose timeout covers this write too.
         connection.batch.add(connection.transport, whole)
         return True
 

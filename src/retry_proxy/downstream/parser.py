@@ -24,6 +24,7 @@ UNREADABLE: Head = "UNKNOWN", "/", False, "", True, b"", b"", {}, 0
 _REQUEST_LINE = re.compile(rb"%b +[!-~\x80-\xff]+ +HTTP/1\.[01]\r\n" % framing.TOKEN)
 # Host should be the first field (RFC 9110, 7.2). A client seldom changes that, or its version.
 _VERSION_AND_HOST = re.compile(rb"HTTP/1\.([01])(?:\r\n[Hh]ost: *+([!-\xff]++))?(?=\r\n|\Z)")
+_VERSION_SIZE = len("HTTP/1.1")
 _KEEP_ALIVE = {b"connection": b"keep-alive"}  # as it is noted. In HTTP/1.1 it changes nothing.
 _METHOD_SO_FAR = re.compile(rb"%b(?: |\Z)" % framing.TOKEN)
 _BARE_LF = re.compile(rb"(?<!\r)\n")
@@ -56,7 +57,9 @@ class HeadParser:
     def __init__(self) -> None:
         self.unparsed = b""  # the caller adds to it, and takes a body's bytes from it
         self._searched = 0  # how much of that is known to hold no end of a head
-        self._read_version_and_host(b"HTTP/1.0", b"")
+        # The latest head's version and the Host behind it, if one was: as they came, and as read.
+        self._start, self._is_http10 = b"HTTP/1.0", True
+        self._host: str | None = None
         self._llhttp: HttpRequestParser | None = None  # kept only while it is between messages
 
     def next_head(self, limit: int) -> Head | None:
@@ -74,16 +77,16 @@ class HeadParser:
         if size > limit or (size > MOST_FIELDS and head.count(b"\n") > MOST_FIELDS):
             raise TooLarge
         try:
-            name, target, tail = head.split(None, 2)
+            name, target, tail = head.split(None, 2)  # any blank but a space is refused below
         except ValueError:
             raise _bad_request_line(data) from None
-        if (others := tail.removeprefix(self._start)) and others[0] != CR:
+        if (others := tail.removeprefix(self._start)) and others[0] != CR:  # it starts otherwise
             others = self._read_version_and_host(tail, data)
-        lines, host = tail[8:], self._host
+        lines, host = tail[_VERSION_SIZE:], self._host
         passing, noted = split_request(others)
         declared = noted.pop(b"content-length", None) if noted else None
         try:
-            length: int | None = 0 if declared is None else int(declared)  # llhttp is stricter
+            length: int | None = 0 if declared is None else int(declared)  # llhttp refuses `+5`
             # To take llhttp past a body that is at hand is cheaper than to make another.
             is_whole = length == len(rest)
             (self._llhttp or self._new_llhttp()).feed_data(data if is_whole else data[:size])

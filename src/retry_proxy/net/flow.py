@@ -30,16 +30,16 @@ _scratch = _Scratch()
 
 
 class SmallReads(asyncio.BaseProtocol):
-    """Stands between a transport and its protocol, by `set_protocol`."""
+    """Stands between a transport and its protocol, by `set_protocol`, and limits each read."""
 
     def __init__(
-        self, protocol: asyncio.Protocol, transport: asyncio.Transport, unless_few: bool = False
+        self, protocol: asyncio.Protocol, transport: asyncio.Transport, exempts_few: bool = False
     ) -> None:
         self._protocol, self._transport = protocol, transport
         self.data_received = receive = protocol.data_received
         for name in ("pause_writing", "resume_writing", "connection_lost"):
             setattr(self, name, getattr(protocol, name))
-        if not unless_few or transport.get_extra_info("socket").fileno() >= FEW:
+        if not (exempts_few and transport.get_extra_info("socket").fileno() < FEW):
             buffer = _scratch.buffer
             self.get_buffer = _scratch.get  # uvloop takes whatever has this for a BufferedProtocol
             self.buffer_updated = lambda size: receive(buffer[:size])
@@ -53,7 +53,8 @@ class SmallReads(asyncio.BaseProtocol):
 class WriteBatch:
     """Holds writes until the loop's turn is over. Made one after another, they cost far less CPU.
 
-    A transport may get no other write meanwhile. Whatever is woken later finds its write made.
+    Until then a transport must get no other write, and to close it drops this one. A task or a
+    callback that is scheduled after `add` runs after the write.
     """
 
     def __init__(self) -> None:
@@ -67,8 +68,12 @@ class WriteBatch:
     def _write(self) -> None:
         unsent, self.unsent = self.unsent, {}
         for transport, data in unsent.items():
-            if not transport.is_closing():
-                transport.write(data)
+            try:
+                if not transport.is_closing():
+                    transport.write(data)
+            except Exception as error:  # it must not cost the others their writes
+                transport.abort()
+                asyncio.get_running_loop().call_exception_handler({"exception": error})
 
 
 _batches: WeakKeyDictionary[asyncio.AbstractEventLoop, WriteBatch] = WeakKeyDictionary()
@@ -90,7 +95,7 @@ class FlowControl(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
         # With no room above the kernel's buffer, a drained write is one that an abort cannot lose.
         self.transport.set_write_buffer_limits(0)
-        transport.set_protocol(SmallReads(self, self.transport, unless_few=True))
+        transport.set_protocol(SmallReads(self, self.transport, exempts_few=True))
 
     def pause_writing(self) -> None:
         self.writable = asyncio.Event()

@@ -101,7 +101,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = socket = cast(asyncio.Transport, transport)
-        socket.set_protocol(SmallReads(self, socket, unless_few=self._host is not None))
+        socket.set_protocol(SmallReads(self, socket, exempts_few=self._host is not None))
         for method in _DELEGATED:
             setattr(self, method, getattr(socket, method))
         context, name = self._settings.context, None
@@ -166,8 +166,11 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
     # Towards the protocol.
 
     def write(self, data: Any) -> None:
-        if not self._socket.is_closing():
-            self._socket.write(self._encrypt(data))
+        try:
+            if not self._socket.is_closing():
+                self._socket.write(self._encrypt(data))
+        except ssl.SSLError:  # the peer has stopped in the middle of a handshake message
+            self._socket.abort()
 
     def write_eof(self) -> None:
         self._notify()

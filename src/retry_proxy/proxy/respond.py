@@ -100,7 +100,7 @@ async def finish_response(request: DownstreamRequest, result: Result) -> None:
 
 
 def respond_with_error(request: DownstreamRequest, abort: Abort, result: Result | None) -> bool:
-    """Returns whether the kernel has taken all of it."""
+    """Returns whether that was all, as `respond` does."""
     response = error_response(abort, result.state if result else None, request.is_grpc)
     if request.is_grpc:
         request.grpc_status = grpc.final_status(response)

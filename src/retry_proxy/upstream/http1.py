@@ -102,7 +102,7 @@ class Connection(FlowControl):
         request.carrier, request.connection = self, self.health
         self.timer.set(deadline)
         self.batch.add(self.transport, b"".join(parts))
-        if whole is None:
+        if whole is None:  # only now, so that its task runs after the head is written
             self._upload = Upload(self, request)
         return head
 
@@ -182,7 +182,7 @@ class Connection(FlowControl):
         if ending and (ending.tunnel or not self.transport.get_extra_info("may_be_cut")):
             self._complete(b"")
         else:
-            self._lost(None)
+            self._lost(describe(None))
 
     def connection_lost(self, exc: Exception | None) -> None:
         failure = Failure(Fault.CONNECT, describe(exc))
@@ -193,13 +193,13 @@ class Connection(FlowControl):
             self._rescue()
         if not self.ready.done():
             self.ready.set_result(failure)
-        self._lost(exc)
+        self._lost(describe(exc))
 
     def data_received(self, data: bytes) -> None:
         if self._sending:
             return
         if (request := self._request) is None or self.transport in self.batch.unsent:
-            self._lost(None)  # these bytes answer nobody
+            self._lost("the upstream sent bytes that answer no request")
             return
         try:
             if self._head is None:
@@ -330,9 +330,10 @@ class Connection(FlowControl):
             while self._request and (data := os.read(descriptor, READ_SIZE)):
                 first.data_received(data)
 
-    def _lost(self, error: Exception | None) -> None:
+    def _lost(self, words: str) -> None:
         stale = self.idle_since != inf and not self._heard
-        self.fail(Failure(Fault.RESET, describe(error), stale=stale))
+        written = self._request is None or self.transport not in self.batch.unsent
+        self.fail(Failure(Fault.RESET, words, written=written, stale=stale))
 
     def _time_out(self) -> None:
         what = "no response in time" if self._head is not None else "the response stalled"

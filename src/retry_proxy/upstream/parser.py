@@ -63,13 +63,13 @@ class HeadParser:
     def _parse(self, head: bytes, data: bytes) -> Response:
         """`data` is for llhttp: the head, its end, and whatever is behind it in `unparsed`."""
         lines = head.removeprefix(self._status_line)  # it is mostly the same as the last
-        if not 0 < len(lines) < len(head) or lines[0] != CR:
+        if not 0 < len(lines) < len(head) or lines[0] != CR:  # it is not, or is longer
             lines = head.removeprefix(self._read_status_line(head.partition(b"\r")[0]))
         lines, noted = _split(lines)
         declared = noted.pop(b"content-length", None)
         llhttp = self._llhttp or HttpResponseParser(None)
         try:
-            length = None if declared is None else int(declared)  # llhttp is stricter
+            length = None if declared is None else int(declared)  # llhttp refuses `+5`
             # To take llhttp past a body that is at hand is cheaper than to make another.
             is_whole = length == len(self.unparsed)
             self._llhttp = llhttp if is_whole else None

@@ -13,7 +13,8 @@ from tests.tools.bench.wrk import CONNECTIONS
 from tests.tools.peers.proxies import BASELINE, OURS, TITLES, ours
 from tests.tools.peers.server import need
 
-TURNS = 10  # in each of which every connection sends one request
+# In each, every connection sends one request. With few, the proxy's timers would add to the count.
+TURNS = 30
 # A turn takes seconds, in which the connections would otherwise be replaced.
 LASTING = dict.fromkeys(("idle", "idle_unsafe", "max_age"), "1h")
 CACHES = ("--I1=32768,8,64", "--D1=32768,8,64", "--LL=1048576,16,64")
