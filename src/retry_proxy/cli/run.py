@@ -19,7 +19,7 @@ from typing import Any
 import uvloop
 
 from retry_proxy.config.combine import presets
-from retry_proxy.config.problems import ConfigError, Problem
+from retry_proxy.config.problems import ConfigError
 from retry_proxy.config.settings import Settings, flag_of, read_settings
 
 # By the last word of a setting's name. Any other word is its own placeholder.
@@ -64,7 +64,7 @@ def main(options: argparse.Namespace) -> int:
     flags = {name: getattr(options, name) for name in Settings.model_fields}
     if options.file is not None:
         if options.config is not None or "://" in options.file:
-            raise ConfigError([Problem("FILE", None, (), "give one file, or --upstream URL")])
+            raise ConfigError.at("FILE", "give one file, or --upstream URL")
         flags["config"] = options.file
     settings = read_settings({name: value for name, value in flags.items() if value is not None})
     with _lean_aiohttp(needs_tls=settings.tracing != "off"):

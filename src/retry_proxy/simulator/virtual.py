@@ -1,7 +1,6 @@
 """An event loop without I/O, whose clock jumps to the next timer instead of waiting for it."""
 
 import asyncio
-import contextvars
 from collections import deque
 from collections.abc import Callable, Coroutine
 from heapq import heappop, heappush
@@ -51,13 +50,8 @@ class _Loop:
     def create_future(self) -> "asyncio.Future[Any]":
         return asyncio.Future(loop=self)  # type: ignore[arg-type]
 
-    def create_task(
-        self,
-        coroutine: Coroutine[Any, Any, T],
-        context: contextvars.Context | None = None,
-        **_: Any,
-    ) -> "asyncio.Task[T]":
-        return asyncio.Task(coroutine, loop=self, context=context)  # type: ignore[arg-type]
+    def create_task(self, coroutine: Coroutine[Any, Any, T], **options: Any) -> "asyncio.Task[T]":
+        return asyncio.Task(coroutine, loop=self, **options)  # type: ignore[arg-type]
 
     def get_debug(self) -> bool:
         return False
