@@ -69,6 +69,12 @@ def test_a_request_with_no_route_is_explained_too(
     assert f"the client gets {status}" in printed(FULL, "GET", *arguments)
 
 
+def test_a_refused_request_is_given_its_own_cause(printed):
+    file = one_route("http://app", match={"regex": "(a|aa)+$"})
+    assert "The path has a . or .. segment: the client gets 400" in printed(file, "GET", "/a/../b")
+    assert "A route's regex takes too long" in printed(file, "GET", f"/{'a' * 80}b")
+
+
 def test_each_setting_says_where_it_came_from(explain):
     file = """\
     policies:

@@ -109,7 +109,7 @@ class Explanation:
         except Abort as abort:
             if abort.reason is Reason.BAD_REQUEST:
                 say("skips", skipped=[])
-                refuse("The path has a . or .. segment", 400, "unavailable", abort.reason)
+                refuse(abort.message.capitalize(), 400, "unavailable", abort.reason)
                 return None
             index = None
         skipped = [
