@@ -195,6 +195,15 @@ def test_a_comment_on_its_line_accepts_a_warning():
     assert warnings(file.replace("false", "false  # check: allow")) == []
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("line_break", ["\n", "\r\n", "\x85", "\u2028", "\u2029"], ids=ascii)
+def test_the_comment_is_found_in_any_text_that_yaml_reads(encoding, line_break):
+    route = "{name: a, upstream: 'http://a', policy: {retry: {methods: [POST]}}}"
+    file = f"\ufeff# one{line_break}# two{line_break}routes: [{route}]"
+    assert [line for line, _, _ in warnings(file.encode(encoding))] == [3]
+    assert warnings(f"{file}  # check: allow".encode(encoding)) == []
+
+
 @pytest.mark.parametrize("urls", ["[http://a, %s]", "%s"])
 def test_a_secret_in_an_entrys_headers_draws_a_warning(urls):
     entry = urls % "{url: http://b, request_headers: {set: {Authorization: '%s'}}}"

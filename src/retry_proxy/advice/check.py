@@ -4,6 +4,7 @@ A part that can never act is an error. A risky setting is a warning, which fails
 a note, which does not.
 """
 
+import codecs
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -46,7 +47,7 @@ MANY_ATTEMPTS = 6
 
 Risk = tuple[list[KeyPath], str]  # the keys of the policy that share the blame
 
-_ALLOWED = re.compile(rb"#\s*check:\s*allow\b")
+_ALLOWED = re.compile(r"#\s*check:\s*allow\b")
 Faults = set[int | GrpcStatus | Fault]
 
 
@@ -243,7 +244,7 @@ def warnings_and_notes(config: Config, table: RouteTable) -> list[Problem]:
     for index, route in enumerate(table.routes):
         found += ((("routes", index, *key), message) for key, message in _in_route(route))
     problems: dict[Problem, None] = {}
-    lines = cache(bytes.splitlines)
+    lines = cache(_lines)
     for path, message in found:
         document, path = config.locate(path)
         problem = document.problem(path, message)
@@ -253,6 +254,12 @@ def warnings_and_notes(config: Config, table: RouteTable) -> list[Problem]:
     if errors := [each for each in ordered if isinstance(each.message, Fatal)]:
         raise ConfigError(errors)
     return ordered
+
+
+def _lines(data: bytes) -> list[str]:
+    """As YAML counts them: it reads UTF-16 too, and U+2028 and its like end a line."""
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_utf16 else "utf-8", "replace").splitlines()
 
 
 def _hidden_routes(config: Config, table: RouteTable) -> Iterator[Finding]:
