@@ -86,14 +86,9 @@ def load_document(
     if not isinstance(root, Map):
         cause = "the file is empty" if root is None else "the file is not a mapping of keys"
         raise ConfigError.at(document.source, f"{cause}; the least that works is  {EXAMPLE}")
+    upstreams = _mapping(root.get("upstreams"))
     policies = _mapping(root.get("policies"))
-    names = Names(
-        upstreams=dict.fromkeys(_mapping(root.get("upstreams"))),
-        policies=dict.fromkeys([*policies, *presets()]),
-        folder=folder,
-        note=note,
-        is_used=is_used,
-    )
+    names = Names(upstreams, policies | presets(), folder, note, is_used)
     problems = [*document.problems, *_cycles(document, policies)]
     keys = {key: value for key, value in root.items() if not key.startswith("x-")}  # for anchors
     try:

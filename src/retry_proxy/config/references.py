@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -22,18 +22,16 @@ Note = Callable[[Path], object]  # is told of each file before that is read
 LONGEST_NAME = 100
 USE_NONE = "for one attempt and nothing more, use the policy none"
 
-_HOST_AND_PORT = r"(?:[\w.-]+|\[[0-9a-f:.]+\]):([0-9]+)(?![^/,; ])"
-_NEXT_URL = re.compile(
-    rf"[,;\s]\s*(?=https?://|unix:|{_HOST_AND_PORT.replace('([', '(?:[')})", re.I
-)
+_HOST_AND_PORT = r"(?:[\w.-]+|\[[0-9a-f:.]+\]):[0-9]+(?![^/,; ])"
+_NEXT_URL = re.compile(rf"[,;\s]\s*(?=https?://|unix:|{_HOST_AND_PORT})", re.I)
 
 
 @dataclass(slots=True)
 class Names:
     """What the file defines, so that references are checked along with everything else."""
 
-    upstreams: dict[str, None]
-    policies: dict[str, None]
+    upstreams: Collection[str]
+    policies: Collection[str]
     folder: Path
     note: Note
     is_used: bool  # whether another file has `use` for this one
@@ -80,7 +78,7 @@ def _url(value: str) -> Url:
     if _NEXT_URL.search(value):
         raise ValueError("this holds several URLs; make each an item of the list")
     bare = re.match(_HOST_AND_PORT, value, re.I)
-    return parse_url(f"http://{value}" if bare and not bare[1].endswith("443") else value)
+    return parse_url(f"http://{value}" if bare and not bare[0].endswith("443") else value)
 
 
 def distinct_urls(urls: tuple[T, ...]) -> tuple[T, ...]:
