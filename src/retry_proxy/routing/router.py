@@ -138,15 +138,16 @@ class RouteBuilder:
         live: Live,
     ) -> Admission:
         clock, policy, endpoints = self._clock, config.policy, []
+        layers = [self._layer] if self._layer else []
+        if config.inject and upstream is config.upstream:
+            from retry_proxy.features.inject.transport import Injector
+
+            layers.insert(0, lambda real, _: Injector(real, config.inject, clock, events))
         for entry in upstream.entries:
             health = self._keep((owner, entry.url, entry.name), Health, clock, events)
             endpoints.append(Endpoint(entry, health, upstream.entries))
-            pools = self._pools(upstream, entry.url)
-            layers = [self._layer] if self._layer else []
-            if config.inject and upstream is config.upstream:
-                from retry_proxy.features.inject.transport import Injector
-
-                layers.insert(0, lambda real, _: Injector(real, config.inject, clock, events))
+            key = upstream.name, entry.url, entry.url.proxy, upstream.pool, upstream.addresses
+            pools = self._keep(key, Pools, partial(self._transport_for, upstream), entry.url)
             settings = HealthSettings(
                 breaker=policy.breaker,
                 probe=partial(endpoints[-1].probe, upstream.probe_path, clock, policy.timeouts),
@@ -166,10 +167,6 @@ class RouteBuilder:
         pauses, throttle = self._pauses(owner, policy), self._throttle(owner, upstream)
         balancer = LoadBalancer(tuple(endpoints), upstream.balance)
         return Admission(clock, balancer, budget, pauses, throttle, live)
-
-    def _pools(self, upstream: Upstream, url: Url) -> "Pools":
-        key = upstream.name, url, url.proxy, upstream.pool, upstream.addresses
-        return self._keep(key, Pools, partial(self._transport_for, upstream), url)
 
     def _name(self, upstream: Upstream, url: Url) -> Name | None:
         is_single = (
