@@ -108,6 +108,7 @@ class Service:
             version=__version__,
             listen=str(self.addresses[0]),
             admin_listen=str(self.admin_addresses[0]),
+            route_listen=",".join(map(str, own)) or None,
             routes=len(self._handler.router.routes),
         )
         if self._tls and not frames.is_installed():

@@ -38,6 +38,15 @@ def test_a_listener_serves_only_its_routes_and_they_are_served_only_there(upstre
         assert client.request(headers={"Host": f"127.0.0.1:{ports[1]}"}).status == 404
 
 
+def test_the_first_line_of_the_log_names_each_listener_of_a_route_once(upstream, proxy):
+    app, first, second = upstream(reply()), free_port(), free_port()
+    file = routes(a=(app, first), b=(app, None), c=(app, second), d=(app, first))
+    file["routes"][0]["match"] = {"prefix": "/a"}
+    running = proxy(file)
+    assert running.started["route_listen"] == f"127.0.0.1:{first},127.0.0.1:{second}"
+    assert "route_listen" not in proxy(routes(a=(app, None))).started
+
+
 def test_a_reload_opens_a_listener_and_drains_one_that_is_left_out(upstream, proxy):
     main, slow, old, new = (
         upstream(reply()),
