@@ -93,7 +93,7 @@ async def run(seed, path):
         log.close(timeout=30)
     assert not (is_credential and SECRET in str(elsewhere))
     assert "request_failed" in path.read_text()
-    status = route_status(recorder, route, Control(route.clock, None, log))
+    status = route_status(recorder, route, Control(route.clock, None, log, lambda: None))
     assert SECRET not in f"{path.read_text()}{status}{recorder.attempts.totals()}"
     return served
 

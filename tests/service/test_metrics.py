@@ -129,7 +129,7 @@ def test_every_request_is_counted_once_whatever_happens(upstream, proxy):
 async def test_the_admin_listener_only_reads_and_readiness_follows_the_service(aiohttp_client):
     ready, log = [True], Log("off", as_text=False)
     clock, metrics = Clock(), Metrics(log, False, "_unmatched")
-    control = Control(clock, metrics, log)
+    control = Control(clock, metrics, log, lambda: None)
     admin = await aiohttp_client(
         admin_app(metrics, lambda: ready[0], control, lambda: None, {}.get)
     )

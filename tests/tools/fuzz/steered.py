@@ -25,7 +25,7 @@ class Steered:
         self._route = builder.build(_config(fleet is not None), self._recorder)
         builder.finish()
         self.metrics = SimpleNamespace(routes={"app": (self._recorder, self._route)})
-        self.control = Control(clock, self.metrics, log)
+        self.control = Control(clock, self.metrics, log, lambda: None)
 
     def overrides(self):
         """Those in force, after what a reload and `/status` do."""

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import json
 from collections.abc import Callable
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -115,9 +116,7 @@ def _override(body: object) -> tuple[dict[str, str], float]:
             raise Refusal(400, f"{name} can be set to {takes}; to end an override, use DELETE")
     if not body:
         raise Refusal(400, f"this overrides nothing; add one of {', '.join(CONTROLS)}")
-    try:
+    with suppress(ValueError):
         if (lasts := units.positive_duration(str(length).strip())) <= LONGEST:
             return body, lasts
-    except ValueError:
-        pass
     raise Refusal(400, 'for is a time with its unit, above 0 and up to a week, such as "10m"')

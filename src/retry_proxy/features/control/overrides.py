@@ -110,9 +110,7 @@ class Control:
     A route of None stands for every route, those that a later reload adds too.
     """
 
-    def __init__(
-        self, clock: Clock, metrics: Metrics, log: Log, apply: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, clock: Clock, metrics: Metrics, log: Log, apply: Callable[[], None]) -> None:
         """`apply` is to put the routes in force anew, as `overridden` then gives them."""
         self.metrics = metrics
         self._apply = apply
@@ -152,7 +150,7 @@ class Control:
         """The file's routes, with the overrides in force."""
         found = sorted(
             (each.serial, route.name, control, str(each.value))
-            for route in (routes if self._set else ())
+            for route in routes
             for control, each in self._of(route.name).items()
         )
         return with_overrides(routes, (each[1:] for each in found))
