@@ -107,9 +107,8 @@ class Variables:
     def _one_of(self, name: str, *choices: str) -> str:
         """The first is the default."""
         words, find = f"the proxy supports only {' or '.join(choices)}", choices.index
-        return choices[
-            int(self._read(name, words, lambda it: find("".join(it.lower().split())), 0))
-        ]
+        position: int = self._read(name, words, lambda it: find("".join(it.lower().split())), 0)
+        return choices[position]
 
 
 def _refuse(_: str) -> NoReturn:
@@ -140,7 +139,7 @@ class Exporter:
     """Completes spans, within the limits that the variables set, and sends them in batches."""
 
     def __init__(self, asked: Variables, log: Log) -> None:
-        self._asked, self._log = asked, log
+        self.asked, self._log = asked, log
         self._quiet_until: dict[str, float] = {}  # by complaint
 
         self._encoded = lru_cache(512)(self._encode)  # most attributes repeat from span to span
@@ -150,18 +149,18 @@ class Exporter:
         self._task = asyncio.create_task(self._run())
 
     def add_event(self, span: Span, name: str, at: int, about: Mapping[str, str | float]) -> None:
-        if len(span.events) < self._asked.most_events:
-            attributes = starmap(_attribute, islice(about.items(), self._asked.most_of_an_event))
+        if len(span.events) < self.asked.most_events:
+            attributes = starmap(_attribute, islice(about.items(), self.asked.most_of_an_event))
             span.events.add(name=name, time_unix_nano=at, attributes=attributes)
 
     def end(self, span: Span, about: Mapping[str, str | int]) -> None:
         span.end_time_unix_nano = time.time_ns()
-        attributes = starmap(self._encoded, islice(about.items(), self._asked.most_attributes))
+        attributes = starmap(self._encoded, islice(about.items(), self.asked.most_attributes))
         span.MergeFromString(b"".join(attributes))
         if len(self._queue) == self._queue.maxlen:
             self._complain("the queue is full, so the oldest spans are dropped")
         self._queue.append(span)
-        if len(self._queue) == self._asked.batch_size:
+        if len(self._queue) == self.asked.batch_size:
             self._is_due.set()
 
     async def close(self) -> None:
@@ -172,22 +171,22 @@ class Exporter:
 
     def _encode(self, key: str, value: str | int) -> bytes:
         """As a span with nothing else in it, which can be merged into another."""
-        value = value[: self._asked.longest_value] if isinstance(value, str) else value
+        value = value[: self.asked.longest_value] if isinstance(value, str) else value
         return Span(attributes=[_attribute(key, value)]).SerializeToString()
 
     async def _run(self) -> None:
         about = {"service.name": "retry-proxy", "service.version": __version__}
-        about |= {"service.instance.id": str(uuid.uuid4())} | self._asked.resource
+        about |= {"service.instance.id": str(uuid.uuid4())} | self.asked.resource
         resource = list(starmap(_attribute, about.items()))
         scope = {"name": "retry_proxy", "version": __version__}
-        headers = self._asked.headers | {"Content-Type": "application/x-protobuf"}
+        headers = self.asked.headers | {"Content-Type": "application/x-protobuf"}
         # It ignores HTTP_PROXY, which could name this very proxy.
         async with ClientSession(headers=headers, timeout=ClientTimeout()) as session:
             while self._queue or not self._is_closing:
-                if len(self._queue) < self._asked.batch_size and not self._is_closing:
+                if len(self._queue) < self.asked.batch_size and not self._is_closing:
                     self._is_due.clear()
-                    await is_set_within(self._is_due, self._asked.delay)
-                if size := min(len(self._queue), self._asked.batch_size):
+                    await is_set_within(self._is_due, self.asked.delay)
+                if size := min(len(self._queue), self.asked.batch_size):
                     batch = ExportTraceServiceRequest()
                     ours = batch.resource_spans.add(resource={"attributes": resource})
                     spans = (self._queue.popleft() for _ in range(size))
@@ -197,7 +196,7 @@ class Exporter:
     async def _send(self, session: ClientSession, batch: bytes) -> None:
         """Until the collector takes it or refuses it for good, or the time is up."""
         try:
-            async with asyncio.timeout(self._asked.timeout):
+            async with asyncio.timeout(self.asked.timeout):
                 for retries in count():
                     try:
                         wait = await self._post(session, batch)
@@ -212,7 +211,7 @@ class Exporter:
 
     async def _post(self, session: ClientSession, batch: bytes) -> float | None:
         """If it is worth trying again, the seconds that the collector asks us to wait."""
-        asked = self._asked
+        asked = self.asked
         coding = asked.compression != "none" and asked.compression
         async with session.post(
             asked.url, data=batch, compress=coding, ssl=asked.tls, allow_redirects=False

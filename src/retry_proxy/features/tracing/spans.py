@@ -79,14 +79,10 @@ class Trace:
     """
 
     def __init__(
-        self,
-        request: Request,
-        recorder: Recorder,
-        exporter: Exporter,
-        context: Context,
-        known_methods: frozenset[str],
+        self, request: Request, recorder: Recorder, exporter: Exporter, context: Context
     ) -> None:
         self._recorder, self._exporter, self._context = recorder, exporter, context
+        known_methods = exporter.asked.known_methods
         self._method = of_method(request.method, known_methods)
         self._name = request.method if request.method in known_methods else "HTTP"
         request.trace_id = f"{context.trace_id:032x}"
@@ -234,7 +230,7 @@ class Tracing:
     def __init__(self, asked: Variables, log: Log) -> None:
         self._exporter = Exporter(asked, log)
         self.close = self._exporter.close
-        self._known_methods, self._follows_parent = asked.known_methods, asked.follows_parent
+        self._follows_parent = asked.follows_parent
         # As in OpenTelemetry's SDKs, a trace is sampled if the low half of its id is below this.
         self._bound = round(asked.share * 2**64)
 
@@ -260,7 +256,7 @@ class Tracing:
             return recorder
         state = given.get(b"tracestate", b"") if parent else b""
         context = Context(trace_id, parent_id, flags & RANDOM | SAMPLED, state, is_signed)
-        return Trace(request, recorder, self._exporter, context, self._known_methods)
+        return Trace(request, recorder, self._exporter, context)
 
 
 def start(log: Log) -> Tracing | None:
