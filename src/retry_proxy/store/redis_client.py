@@ -58,7 +58,7 @@ class RedisClient:
 
     async def disconnect(self) -> None:
         """A later call connects again."""
-        with suppress(StoreError), self._explained():
+        with suppress(Exception):
             await self._redis.aclose()
 
     @contextmanager

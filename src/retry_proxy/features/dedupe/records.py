@@ -14,6 +14,7 @@ from typing import Annotated, Any, NamedTuple, Protocol
 
 import msgspec
 
+from retry_proxy.config.values import TOKEN
 from retry_proxy.features.dedupe.fingerprint import BodyDigest, Count
 from retry_proxy.http import heads
 from retry_proxy.http.outcome import Reason
@@ -22,7 +23,6 @@ from retry_proxy.store.store import Store
 
 FIRST_BYTES = 16384  # of a record that `put` finds, since thousands of calls may be under way
 
-_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _LINE = re.compile(r"[^\r\n\0]*")
 _REASONS = {reason.value: reason for reason in Reason}
 _JSON = json.JSONEncoder(separators=(",", ":"), default=methodcaller("decode", "latin-1"))
@@ -121,7 +121,7 @@ def _response(head: Any, body: bytes) -> StoredResponse:
     """It will be written to a client, so nothing may be in it that could end a line or a body."""
     head |= {"body": body, "phrase": _bytes(_LINE, head["phrase"])}
     for part in ("headers", "trailers"):
-        head[part] = [(_bytes(_NAME, name), _bytes(_LINE, value)) for name, value in head[part]]
+        head[part] = [(_bytes(TOKEN, name), _bytes(_LINE, value)) for name, value in head[part]]
     head["reason"] = head["reason"] and _REASONS.get(head["reason"], Reason.NOT_TRANSIENT)
     it = msgspec.convert(head, StoredResponse, builtin_types=[bytes])
     named = ((name.lower(), value.strip(b" \t").lstrip(b"0")) for name, value in it.headers)

@@ -34,7 +34,6 @@ class Fleet:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._loop = asyncio.get_running_loop()
         self._topic = Topic(store, "pause")
         self._listens = False
         self._followers: WeakValueDictionary[Owner, SharedPauses] = WeakValueDictionary()
