@@ -50,7 +50,7 @@ class Server:
     def start(self):
         """Also after `kill`, on the same port and with whatever it had saved."""
         self.process = subprocess.Popen(list(map(str, self._command)), stdout=subprocess.DEVNULL)
-        until(self._grpc_statuses)
+        until(self._is_ready)
 
     def kill(self):
         self.client.close()
@@ -89,7 +89,7 @@ class Server:
         finally:
             await store.close()
 
-    def _grpc_statuses(self):
+    def _is_ready(self):
         assert self.process.poll() is None, "the server has ended"
         with contextlib.suppress(redis.ConnectionError):
             return self.client.ping()
@@ -114,7 +114,7 @@ class Cluster(Server):
                 command("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
                 for other, its_bus in zip(self.nodes[:-1], buses, strict=False):
                     command("CLUSTER", "MEET", "127.0.0.1", other.port, its_bus)
-            until(self._grpc_statuses)
+            until(self._is_ready)
             stack.pop_all()
         self.port, self.url = self.nodes[0].port, self.nodes[0].url
         self.client = redis.RedisCluster("127.0.0.1", self.port, password=password, protocol=2)
@@ -122,7 +122,7 @@ class Cluster(Server):
     def start(self):
         for node in self.nodes:
             node.start()
-        until(self._grpc_statuses)
+        until(self._is_ready)
 
     def kill(self):
         self.client.close()
@@ -137,6 +137,6 @@ class Cluster(Server):
         for node in self.nodes:
             node.resume()
 
-    def _grpc_statuses(self):
+    def _is_ready(self):
         states = (node.client.execute_command("CLUSTER INFO") for node in self.nodes)
         return all(state["cluster_state"] == "ok" for state in states)
