@@ -37,7 +37,7 @@ class Proxy:
         self.in_flight = 0  # as its clients see it
         self.events = Counter()  # by event, and its result or source
         self.scrape = Scrape([])  # the latest at rest
-        self._latest = Scrape([])  # at rest or not
+        self.latest = Scrape([])  # at rest or not
         self.process = None
         self.temporary = folder / name
         self.temporary.mkdir()
@@ -71,10 +71,10 @@ class Proxy:
 
     async def read_metrics(self):
         """No counter may be lower than at the reading before."""
-        before, self._latest = self._latest, await asyncio.to_thread(self._scrape)
-        fallen = self._latest.fallen_since(before)
+        before, self.latest = self.latest, await asyncio.to_thread(self._scrape)
+        fallen = self.latest.fallen_since(before)
         self._ledger.problems += [f"{problem}, in {self.life.name}" for problem in fallen]
-        return self._latest
+        return self.latest
 
     async def balance(self):
         """It must be out of service. Waits for it to come to rest."""

@@ -57,7 +57,7 @@ OUTCOMES = [
     ("final_failures_total", "graphql", "not_idempotent"),
     ("final_failures_total", "grpc-read", "response_started"),
 ]
-# And by then these must have, as the metrics tell.
+# And until the metrics show these.
 MUST_HAPPEN = [
     *(("successes_total", {"via": "retry", "route": name}) for name in ("graphql", "grpc-read")),
     *(("successes_total", {"via": "dedupe", "route": name}) for name in ("once", "grpc-once")),
@@ -177,9 +177,6 @@ class Stage:
         for proxy, each in self._footprints.items():
             grown = footprint.growth(each.resident, proxy.scrape.total("requests_total"))
             problems += [f"{problem}, in {proxy.life.name}" for problem in grown]
-        for name, labels in MUST_HAPPEN:
-            if not any(each.scrape.total(name, **labels) for each in self._proxies):
-                problems.append(f"never exercised: {name} {labels}")
 
     def _leftovers(self):
         pairs = self._footprints.items()
@@ -188,6 +185,9 @@ class Stage:
     def _missing(self):
         missing = [each for each in DISRUPTIONS if not self._done[each]]
         missing += [key for key in OUTCOMES if not any(p.life.logged[key] for p in self._proxies)]
+        for name, labels in MUST_HAPPEN:
+            if not any(each.latest.total(name, **labels) for each in self._proxies):
+                missing.append(f"{name} {labels}")
         if not any(each.events["control_changed", "fleet"] for each in self._proxies):
             missing.append("an override from another proxy")
         missing += [REPLAYED] * (not self._ledger.totals[REPLAYED])
