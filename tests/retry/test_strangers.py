@@ -85,7 +85,7 @@ async def run(seed, path):
         patch.setattr(rig.Transport, "send", send)
         built = rig.Rig(None, policy, random.choice(["a", "ab"]), fallback)
         route = built.route
-        route.quotas.last_good.limit = 100_000
+        route.quotas.responses.limit = 100_000
         log = Log("debug", as_text=False, descriptor=output.fileno())
         recorder = Recorder("app", log, access_log=True)
         await asyncio.gather(*map(ask, range(80)))

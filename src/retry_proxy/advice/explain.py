@@ -197,7 +197,8 @@ class Explanation:
         """Says which rule the sample response meets. Returns whether it is a fault."""
         config, route = self._config, self._route
         assert isinstance(response.body, bytes)
-        verdict = route.classifier_for(self._request).classify_outcome(response, time.time)
+        classifier = route.grpc_classifier if self._request.is_grpc else route.classifier
+        verdict = classifier.classify_outcome(response, time.time)
         reader = route.policy.reader(response)
         reader.show(response.body, is_whole=True)
         self.response = facts = Facts(f"Sample response, {response.grpc_status or response.status}")

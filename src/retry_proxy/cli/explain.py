@@ -90,7 +90,7 @@ def _request(options: argparse.Namespace) -> Request:
     request.hop_by_hop = heads.named_by(heads.encode(request.header("connection") or ""))
     request.is_grpc = grpc.is_grpc(request.header("content-type"))
     if options.body:
-        request.body, request.length = Body.of(options.body), len(options.body)
+        request.body, request.length = Body(whole=options.body), len(options.body)
     return request
 
 

@@ -86,7 +86,7 @@ class Connection(FlowControl):
             if not (isinstance(error, Preface) and may_be_http2):
                 abort = error if isinstance(error, Abort) else refusal(error)
                 handler.reject(Http1Request(self, UNREADABLE), abort)
-            elif self._switch_to_http2(error.data):
+            elif self._switch_to_http2(parser.unparsed):
                 return
             self._discarding = True
         if self._arriving or self._discarding or parser.unparsed:

@@ -31,18 +31,10 @@ _BARE_LF = re.compile(rb"(?<!\r)\n")
 _USUAL_METHODS = {each.encode(): each for each in ("GET", "POST", "PUT", "DELETE", "PATCH", "HEAD")}
 # These change how a response is framed, and some servers ignore a method's case.
 _FRAMING_METHODS = (b"HEAD", b"CONNECT")
-_ABSOLUTE = re.compile(
-    rb"[A-Za-z][A-Za-z0-9+.-]*://(?:[\w.~%!$&'()*+,;=:-]*@)?"
-    rb"(?:[\w.~%!$&'()*+,;=-]+|\[[\w:.%-]+\])(?::[0-9]*)?(?:[/?#]|\Z)"
-)
 
 
 class Preface(Malformed):
     """The start of HTTP/2 (RFC 9113, 3.4). Anywhere else than it may be, it is a bad request."""
-
-    def __init__(self, data: bytes) -> None:
-        super().__init__("HTTP/2 must begin its connection, and under TLS be chosen by ALPN")
-        self.data = data  # all that has arrived
 
 
 def refusal(error: Malformed) -> Abort:
@@ -72,7 +64,6 @@ class HeadParser:
         if not ended:
             self._check_beginning(data, limit)
             return None
-        self.unparsed, self._searched = rest, 0
         size = len(head) + 4
         if size > limit or (size > MOST_FIELDS and head.count(b"\n") > MOST_FIELDS):
             raise TooLarge
@@ -81,7 +72,7 @@ class HeadParser:
         except ValueError:
             raise _bad_request_line(data) from None
         if (others := tail.removeprefix(self._start)) and others[0] != CR:  # it starts otherwise
-            others = self._read_version_and_host(tail, data)
+            others = self._read_version_and_host(tail)
         lines, host = tail[_VERSION_SIZE:], self._host
         passing, noted = split_request(others)
         declared = noted.pop(b"content-length", None) if noted else None
@@ -102,18 +93,20 @@ class HeadParser:
         elif noted and b"transfer-encoding" in noted:
             _check_coding(noted[b"transfer-encoding"], is_http10 or declared is not None)
             length, is_whole = None, False
+        self.unparsed, self._searched = rest, 0
         if not is_whole:
             self._llhttp = None
         path, url = target.decode("utf-8", "surrogateescape"), None
         if (method := _USUAL_METHODS.get(name)) is None or target[0] != 0x2F:
-            method, url = _check_request_line(name, target), paths.split_absolute(path)
+            url = paths.split_absolute(path)
+            method = _check_request_line(name, target, url is not None)
             host, path = url or (host, path)
         return method, path, url is not None, host, is_http10, lines, passing, noted, length
 
-    def _read_version_and_host(self, tail: bytes, data: bytes) -> bytes:
+    def _read_version_and_host(self, tail: bytes) -> bytes:
         """`tail` is the head from its version on. Returns the lines that follow those two."""
         if (found := _VERSION_AND_HOST.match(tail)) is None:
-            raise Preface(data) if data.startswith(PREFACE_LINE) else _bad_request_line(data)
+            raise _bad_request_line(self.unparsed)
         self._start, self._is_http10 = found[0], found[1] == b"0"
         self._host = found[2].decode("utf-8", "surrogateescape") if found[2] else None
         return tail[found.end() :]
@@ -149,12 +142,12 @@ class HeadParser:
             raise Malformed("its Host has a control byte")
 
 
-def _check_request_line(method: bytes, target: bytes) -> str:
+def _check_request_line(method: bytes, target: bytes, is_url: bool) -> str:
     """Returns the method."""
     if method not in _FRAMING_METHODS and method.upper() in _FRAMING_METHODS:
         raise Malformed("HEAD and CONNECT must be written in capitals")
     needs_no_path = method == b"CONNECT" or (method, target) == (b"OPTIONS", b"*")
-    if not (target.startswith(b"/") or needs_no_path or _ABSOLUTE.match(target)):
+    if not (target.startswith(b"/") or needs_no_path or is_url):
         raise Malformed("its target is neither a path nor a URL")
     return method.decode()
 
@@ -176,6 +169,8 @@ def _check_coding(coding: bytes, is_ambiguous: bool) -> None:
 
 
 def _bad_request_line(head: bytes) -> Malformed:
+    if head.startswith(PREFACE_LINE):
+        return Preface("HTTP/2 must begin its connection, and under TLS be chosen by ALPN")
     line, ended, _ = head.partition(b"\n")
     if not re.match(framing.TOKEN + b" ", line):
         return Malformed("it does not start with a method")

@@ -126,11 +126,11 @@ async def check_health(transport: Transport, probe: UpstreamRequest) -> Outcome:
     probe.method, probe.target, probe.client = "POST", HEALTH_CHECK, Request("POST", HEALTH_CHECK)
     probe.client.is_grpc = probe.client.accepts_trailers = True
     probe.lines += heads.to_lines([CONTENT_TYPE])
-    probe.body = ReplayBody(Body.of(EMPTY_MESSAGE), None, HIGH_WATER, Quotas(Quota(HIGH_WATER)))
+    probe.body = ReplayBody(Body(whole=EMPTY_MESSAGE), None, HIGH_WATER, Quotas(Quota(HIGH_WATER)))
     response = await transport.send(probe)
     if not isinstance(response, Response):
         return response
-    body = response.body if isinstance(response.body, Body) else Body.of(response.body)
+    body = response.body if isinstance(response.body, Body) else Body(whole=response.body)
     with suppress(TimeoutError), closing(body):
         async with SocketTimeout(probe.deadline):
             await body.peek(HIGH_WATER)

@@ -33,11 +33,10 @@ NO_NAMES: frozenset[bytes] = frozenset()
 
 _NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]{0,30})?|\.[0-9]{1,30}")
 _split = re.compile(rb"\r\n([^:]*+):[ \t]*+([^\r]*+)").findall
-_join = b": ".join
 
 
 def to_lines(fields: Iterable[Field]) -> bytes:
-    return b"\r\n".join([b"", *map(_join, fields)])
+    return b"\r\n".join([b"", *map(b": ".join, fields)])
 
 
 def to_fields(lines: bytes) -> list[Field]:

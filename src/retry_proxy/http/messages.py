@@ -65,7 +65,10 @@ class Body:
         abandon: Callable[[], None] = _ignore,
         whole: bytes | None = None,
     ) -> None:
-        """The callbacks pause or resume the sender, and tell it that the rest is not wanted."""
+        """The callbacks pause or resume the sender, and tell it that the rest is not wanted.
+
+        A body that has all arrived needs neither, and is given `whole`.
+        """
         self.size = 0 if whole is None else len(whole)  # bytes that have arrived and are unread
         self.end: End | None = None if whole is None else WHOLE
         self._set_reading = set_reading
@@ -73,11 +76,6 @@ class Body:
         self._pieces = [] if whole is None else [whole]
         self._reader: asyncio.Future[None] | None = None
         self._sink: Sink | None = None
-
-    @classmethod
-    def of(cls, data: bytes) -> Self:
-        """A body that has all arrived."""
-        return cls(_ignore, _ignore, data)
 
     def put(self, data: bytes) -> None:
         if self._sink is not None and self._reader is not None and not self._reader.done():
@@ -111,11 +109,6 @@ class Body:
         self._pieces.clear()
         self.size = 0
         return data
-
-    async def read(self) -> bytes:
-        """The next bytes; empty at the end."""
-        await self.peek(1)
-        return self.take()
 
     async def peek(self, size: int) -> bytes:
         """Wait for so many unread bytes or for the end, and return what there is, still unread."""
@@ -303,9 +296,6 @@ class Response(Message, Outcome):
 
     def has_arrived(self) -> bool:
         return isinstance(self.body, bytes) or self.body.has_arrived()
-
-    def is_small(self) -> bool:
-        return self.length is not None and self.length <= BUFFERED
 
     async def buffer_body(self) -> Outcome:
         """Wait for all of a small body. Returns the response, or the failure that cut it."""

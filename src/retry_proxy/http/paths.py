@@ -5,7 +5,10 @@ from urllib.parse import unquote, unquote_to_bytes
 
 from retry_proxy.http.heads import encode
 
-_ABSOLUTE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://(?:[^/?#]*@)?([^/?#]*)(.*)", re.DOTALL)
+_ABSOLUTE = re.compile(
+    r"(?as)[A-Za-z][A-Za-z0-9+.-]*://(?:[\w.~%!$&'()*+,;=:-]*@)?"
+    r"((?:[\w.~%!$&'()*+,;=-]+|\[[\w:.%-]+\])(?::[0-9]*)?)([/?#].*|)"
+)
 # Some servers take a backslash for a slash, or ignore a segment from its semicolon on.
 _DOT_SEGMENT = re.compile(r"[/\\]\.\.?(?:[/\\;]|\Z)")
 _SLASHES = re.compile("//+")

@@ -37,7 +37,7 @@ class Quota:
 class Quotas:
     memory: Quota = field(default_factory=Quota)  # for copies of request bodies
     disk: Quota = field(default_factory=Quota)
-    last_good: Quota = field(default_factory=Quota)
+    responses: Quota = field(default_factory=Quota)  # for those that a layer keeps
     disk_failed: Callable[[str], None] = lambda error: None  # is told why a copy was dropped
 
 

@@ -6,27 +6,13 @@ is the cheapest way to read, so a few HTTP/1 connections are allowed it.
 
 import asyncio
 import mmap
-import threading
-from functools import partial
-from itertools import repeat
+from functools import lru_cache
 from typing import cast
-from weakref import WeakKeyDictionary
 
 from retry_proxy.net.timer import SocketTimeout
 
 READ_SIZE = 48 * 1024
 FEW = 192  # descriptors are given out lowest first, so a higher one shows that many are open
-
-
-class _Scratch(threading.local):
-    """A read is copied out before the next begins, so one buffer serves a whole loop."""
-
-    def __init__(self) -> None:
-        self.buffer = mmap.mmap(-1, READ_SIZE, mmap.MAP_PRIVATE)  # whose slices are bytes
-        self.get = partial(next, repeat(self.buffer))  # as `lambda _: buffer`, at half the cost
-
-
-_scratch = _Scratch()
 
 
 class SmallReads(asyncio.BaseProtocol):
@@ -40,8 +26,8 @@ class SmallReads(asyncio.BaseProtocol):
         for name in ("pause_writing", "resume_writing", "connection_lost"):
             setattr(self, name, getattr(protocol, name))
         if not (exempts_few and transport.get_extra_info("socket").fileno() < FEW):
-            buffer = _scratch.buffer
-            self.get_buffer = _scratch.get  # uvloop takes whatever has this for a BufferedProtocol
+            buffer, _ = _shared_within(asyncio.get_running_loop())
+            self.get_buffer = lambda _: buffer  # for uvloop, this makes it a BufferedProtocol
             self.buffer_updated = lambda size: receive(buffer[:size])
 
     def eof_received(self) -> bool | None:
@@ -57,12 +43,13 @@ class WriteBatch:
     callback that is scheduled after `add` runs after the write.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self.unsent: dict[asyncio.Transport, bytes] = {}
 
     def add(self, transport: asyncio.Transport, data: bytes) -> None:
         if not self.unsent:
-            asyncio.get_running_loop().call_soon(self._write)
+            self._loop.call_soon(self._write)
         self.unsent[transport] = data
 
     def _write(self) -> None:
@@ -73,10 +60,13 @@ class WriteBatch:
                     transport.write(data)
             except Exception as error:  # it must not cost the others their writes
                 transport.abort()
-                asyncio.get_running_loop().call_exception_handler({"exception": error})
+                self._loop.call_exception_handler({"exception": error})
 
 
-_batches: WeakKeyDictionary[asyncio.AbstractEventLoop, WriteBatch] = WeakKeyDictionary()
+@lru_cache(maxsize=1)
+def _shared_within(loop: asyncio.AbstractEventLoop) -> tuple[mmap.mmap, WriteBatch]:
+    """One buffer will do, as each read is copied out before the next. Its slices are bytes."""
+    return mmap.mmap(-1, READ_SIZE, mmap.MAP_PRIVATE), WriteBatch(loop)
 
 
 class FlowControl(asyncio.Protocol):
@@ -86,7 +76,7 @@ class FlowControl(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
-        self.batch = _batches.setdefault(self.loop, WriteBatch())
+        _, self.batch = _shared_within(self.loop)
         self.is_reading = True
         self.half_closed = False  # whether the peer has shut its sending half, and we stay
         self.writable: asyncio.Event | None = None  # exists only while writing is blocked

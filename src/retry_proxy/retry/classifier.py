@@ -66,7 +66,7 @@ class Classifier:
             method in CONDITIONAL_WRITES and self._is_conditional(request)
         ):
             return "method"
-        if content and self._is_safe(request, content):
+        if content and any(each.mismatch(request, content) is None for each in policy.safe_when):
             return "body"
         if policy.idempotency_key == "off":
             return None
@@ -149,9 +149,6 @@ class Classifier:
         amazon = _AMZ_ATTEMPT.search(text) if (text := header("amz-sdk-request")) else None
         return amazon is not None and (number(amazon[1]) or 0) > 1
 
-    def _is_safe(self, request: Request, content: Content) -> bool:
-        return any(each.mismatch(request, content) is None for each in self.policy.safe_when)
-
     def _is_conditional(self, request: Request) -> bool:
         return self.adds_condition or any(request.header(name) is not None for name in CONDITIONS)
 
@@ -215,6 +212,3 @@ class RouteSettings:
     wire: WireSettings
     classifier: Classifier = field(init=False)
     grpc_classifier: Classifier = field(init=False)
-
-    def classifier_for(self, request: Request) -> Classifier:
-        return self.grpc_classifier if request.is_grpc else self.classifier

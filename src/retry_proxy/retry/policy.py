@@ -168,10 +168,6 @@ class Policy:
     pause_json: Expression | None
     hedge: HedgeSettings | None
 
-    @property
-    def reads_requests(self) -> bool:
-        return bool(self.safe_when or self.pause_json)
-
     def reader(self, response: Response) -> Reader:
         """In a stream it stops at the first event that is no preamble, or that a rule picks out."""
         reader, classify = response_reader(response, self.peek), self.rules.classify

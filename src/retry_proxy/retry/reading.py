@@ -5,7 +5,7 @@ from collections.abc import Callable
 from math import inf
 
 from retry_proxy.http.content import Content, Reader, request_reader
-from retry_proxy.http.messages import Body, Request, Response
+from retry_proxy.http.messages import BUFFERED, Body, Request, Response
 from retry_proxy.http.outcome import Failure, Fault, Outcome
 from retry_proxy.net.timer import SocketTimeout
 from retry_proxy.retry.classifier import Verdict
@@ -101,7 +101,8 @@ def _is_repeatable_call(state: RequestState) -> bool:
 
 
 def _is_buffered(response: Response, verdict: Verdict | None) -> bool:
-    return response.is_small() and not (verdict is not None and verdict.transient)
+    is_small = response.length is not None and response.length <= BUFFERED
+    return is_small and not (verdict is not None and verdict.transient)
 
 
 async def _read(body: Body, reader: Reader) -> None:

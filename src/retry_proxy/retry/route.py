@@ -136,7 +136,7 @@ class CountingSink:
 
 async def _pipe(response: Response, sink: Sink) -> End:
     body = response.body
-    return await (Body.of(body) if isinstance(body, bytes) else body).pipe_to(sink)
+    return await (Body(whole=body) if isinstance(body, bytes) else body).pipe_to(sink)
 
 
 # Gets the best response that there is. A layer wraps one of these, and is one. It raises Abort if

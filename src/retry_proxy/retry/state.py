@@ -206,7 +206,7 @@ class RequestState(RequestContext):
     def replace_body(self, data: bytes) -> None:
         assert self.body is not None
         self.body.close()
-        self.body = ReplayBody(Body.of(data), len(data), len(data), self.quotas)
+        self.body = ReplayBody(Body(whole=data), len(data), len(data), self.quotas)
         self.extra_fields += ((b"Content-Length", b"%d" % len(data)),)
 
     def move(self, passes_key: bool) -> None:

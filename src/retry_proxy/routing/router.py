@@ -104,7 +104,7 @@ class RouteBuilder:
             from retry_proxy.features.fallback.layer import Fallbacks
 
             other = RetryLoop(others[0], kind=Kind.FALLBACK).serve if others else None
-            cache = partial(self._keep, LastGoodCache, LastGoodCache, self._quotas.last_good)
+            cache = partial(self._keep, LastGoodCache, LastGoodCache, self._quotas.responses)
             fallbacks = Fallbacks(serve, config, other, cache)
             serve, series = fallbacks.serve, series | fallbacks.series
         if config.dedupe is not None:
@@ -114,7 +114,7 @@ class RouteBuilder:
             self.claims = self.claims or Claims(self._clock, self.background)
             dedupe = Dedupe(serve, config, self.claims, own, endpoints)
             serve, series = dedupe.serve, series | dedupe.series
-        if policy.reads_requests:
+        if policy.safe_when or policy.pause_json:
             serve = reading_requests(serve)
         return Route(config, self._clock, self._quotas, serve, own, endpoints, series)
 
@@ -297,7 +297,7 @@ class Router:
         metrics.routes = {recorder.route: (recorder, route) for route, recorder in self.routes}
         metrics.quotas.memory.limit = limits.replay_memory
         metrics.quotas.disk.limit = limits.replay_disk
-        metrics.quotas.last_good.limit = limits.last_good_memory
+        metrics.quotas.responses.limit = limits.last_good_memory
         if (claims := self._builder.claims) is not None:
             claims.configure(self.store, records, limits)
 

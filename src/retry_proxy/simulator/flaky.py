@@ -77,8 +77,8 @@ class FlakyUpstream:
         request.reset_code = frames.INTERNAL_ERROR
         with contextlib.suppress(Abort):
             request.accept(_WIRE)
-            while request.body and not request.is_grpc and await request.body.read():
-                pass
+            while request.body and not request.is_grpc and await request.body.peek(1):
+                request.body.take()
             await asyncio.sleep(reply.delay)
             if reply.ending != "reset":
                 response = self._response(request, reply)

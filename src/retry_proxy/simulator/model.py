@@ -161,7 +161,7 @@ def response_to_call(error: GrpcStatus, reply: Reply, size: int) -> Response:
 
 
 def _ending(data: bytes, end: End) -> Body:
-    body = Body.of(data if end.is_whole else data[: len(data) // 2])
+    body = Body(whole=data if end.is_whole else data[: len(data) // 2])
     body.finish(end)
     return body
 

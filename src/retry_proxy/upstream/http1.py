@@ -13,7 +13,7 @@ from retry_proxy.http import framing, heads
 from retry_proxy.http.framing import END_OF_HEAD, NO_BODY, ChunkedBody, Malformed, SizedBody
 from retry_proxy.http.messages import WHOLE, Body, End, Response
 from retry_proxy.http.outcome import Abort, Failure, Fault, MalformedResponse, Outcome, Reason
-from retry_proxy.http.transport import ConnectionHealth, UpstreamRequest
+from retry_proxy.http.transport import ABANDONED, ConnectionHealth, UpstreamRequest
 from retry_proxy.net import tls
 from retry_proxy.net.flow import READ_SIZE, FlowControl
 from retry_proxy.net.timer import SocketTimer
@@ -168,7 +168,7 @@ class Connection(FlowControl):
             self.fail(failure)
 
     def abort(self) -> None:
-        self.fail(Failure(Fault.RESET, "abandoned"))
+        self.fail(ABANDONED)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)

@@ -49,7 +49,7 @@ _PHRASES = {int(status): phrase.encode() for status, phrase in responses.items()
 class Http2Connection(Session):
     """It is `ready` once the upstream's SETTINGS have come, so no request is sent on a guess."""
 
-    def __init__(self, settings: PoolSettings, forget: Callable[["Http2Connection"], None]) -> None:
+    def __init__(self, settings: PoolSettings, forget: Callable[..., object]) -> None:
         super().__init__(True, settings.head_limit)
         self.ready: asyncio.Future[Failure | None] = self.loop.create_future()
         self.most_streams = MOST_STREAMS

@@ -134,14 +134,11 @@ class Http2Pool:
             self._waiting -= 1
 
     async def _open(self, timeout: ConnectTimeout) -> Http2Connection | Failure:
-        connection, tls = Http2Connection(self._settings, self._forget), self._settings.tls
-        failure = await dial(self._dialer, self._url, tls, connection, timeout)
+        connection = Http2Connection(self._settings, lambda it: self._connections.pop(it, None))
+        failure = await dial(self._dialer, self._url, self._settings.tls, connection, timeout)
         if failure is None and not connection.most_streams:
             failure = Failure(Fault.CONNECT, "the upstream allows no streams")
             connection.retire()
         if failure is None and connection.takes_requests:
             self._connections[connection] = ConnectionHealth()
         return failure or connection
-
-    def _forget(self, connection: Http2Connection) -> None:
-        self._connections.pop(connection, None)

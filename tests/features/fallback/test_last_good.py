@@ -12,7 +12,7 @@ KEEP = {"last_good": {"max_age": "10s"}}
 
 def rig(*steps):
     route = Rig(script(*steps), ONCE, fallback=KEEP)
-    route.route.quotas.last_good.limit = 100_000
+    route.route.quotas.responses.limit = 100_000
     return route
 
 
@@ -52,7 +52,7 @@ async def test_it_survives_a_reload_that_changes_neither_callers_nor_upstream(ch
 @virtually
 async def test_turning_it_off_frees_its_memory_whatever_is_in_flight():
     route = rig(200, Say(after=2))
-    memory = route.route.quotas.last_good
+    memory = route.route.quotas.responses
     await route.request()
     late = route.request(target="/late")
     await asyncio.sleep(1)
@@ -75,7 +75,7 @@ async def test_an_injected_200_is_not_kept():
 @virtually
 async def test_a_write_that_the_fallback_upstream_serves_drops_it(method, is_kept):
     route = Rig(script(200, 503, 200, 503), ONCE, fallback=KEEP | {"upstream": "http://z"})
-    route.route.quotas.last_good.limit = 100_000
+    route.route.quotas.responses.limit = 100_000
     await route.request()
     assert (await route.request(method)).fallback == "upstream"
     assert ((await route.request()).fallback == "last_good") == is_kept

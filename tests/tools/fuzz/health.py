@@ -27,7 +27,7 @@ def check(data):
 
 async def _ask(status, message):
     async def send(_):
-        (body := Body.of(message)).finish(End([(b"grpc-status", status)]))
+        (body := Body(whole=message)).finish(End([(b"grpc-status", status)]))
         return Response(200, [grpc.CONTENT_TYPE], body)
 
     deadline = asyncio.get_running_loop().time() + 5

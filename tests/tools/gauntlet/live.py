@@ -30,7 +30,7 @@ _POOL = PoolSettings(idle=1.0, idle_unsafe=1.0, max_age=inf, head_limit=64 * 102
 
 
 def _empty_message() -> ReplayBody:
-    body, size = Body.of(grpc.EMPTY_MESSAGE), len(grpc.EMPTY_MESSAGE)
+    body, size = Body(whole=grpc.EMPTY_MESSAGE), len(grpc.EMPTY_MESSAGE)
     body.finish()
     return ReplayBody(body, size, size, Quotas(Quota(size)))
 
@@ -122,7 +122,8 @@ class LiveTrial:
             return False
         try:
             body, pieces = response.body, []
-            while not isinstance(body, bytes) and (piece := await body.read()):
+            while not isinstance(body, bytes) and await body.peek(1):
+                piece = body.take()
                 pieces.append(piece)
             content = body if isinstance(body, bytes) else b"".join(pieces)
             if not (response.has_arrived() and response.status == 200 and content == self._body):

@@ -133,7 +133,7 @@ async def digest_ahead(state: RequestState, key: bytes) -> BodyDigest:
 
 async def body_matches(state: RequestState, key: bytes, first: BodyDigest) -> bool:
     """Whether the body is the original's, as far as that was read. Consumes it. Raises Abort."""
-    body, hashed = state.request.body or Body.of(b""), BodyHash(key, state.request)
+    body, hashed = state.request.body or Body(whole=b""), BodyHash(key, state.request)
     meter = UploadMeter(state.policy.timeouts.idle, state.request.min_body_rate)
     state.request.inform(CONTINUE)  # if the client waits for one
     while first.whole or hashed.size < first.size:

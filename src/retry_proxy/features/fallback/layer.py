@@ -141,7 +141,7 @@ def grpc_static(static: Response) -> Response:
     status = grpc.final_status(static) if static.header("grpc-status") else GrpcStatus.UNAVAILABLE
     metadata = grpc.metadata(static)
     if status is GrpcStatus.OK:
-        body = Body.of(grpc.EMPTY_MESSAGE)
+        body = Body(whole=grpc.EMPTY_MESSAGE)
         body.finish(End(grpc.status_fields(status)))
         return Response(200, [grpc.CONTENT_TYPE, *metadata], body)
     words = static.header("grpc-message") or static.body.decode(errors="replace")

@@ -67,7 +67,7 @@ class Stream:
             body = self.incoming = Body(self.set_reading, abandon, self.early)
             self.set_reading(body.size <= HIGH_WATER)
         else:
-            body = Body.of(self.early)
+            body = Body(whole=self.early)
         body.end, self.early = self.end, b""
         return body
 
