@@ -146,6 +146,24 @@ def test_uvloop_reads_no_more_than_fits_the_buffer_of_a_later_protocol(monkeypat
     on_uvloop(scenario)
 
 
+def test_uvloop_takes_up_the_buffer_of_a_successor_when_reading_starts_again():
+    """downstream.http1.Connection._switch_to_http2"""
+
+    async def scenario(ours, theirs):
+        sizes = []
+        ours.data_received = lambda data: sizes.append(len(data))
+        await asyncio.sleep(0.01)  # reading has begun
+        ours.transport.pause_reading()
+        ours.transport.set_protocol(SmallReads(ours, ours.transport))
+        ours.transport.resume_reading()
+        theirs.send(bytes(READ_SIZE + 1000))
+        theirs.close()
+        await ours.lost
+        assert (max(sizes), sum(sizes)) == (READ_SIZE, READ_SIZE + 1000)
+
+    on_uvloop(scenario)
+
+
 def test_uvloop_leaves_unread_bytes_within_reach_after_a_failed_write():
     """upstream.http1.Connection._rescue"""
 

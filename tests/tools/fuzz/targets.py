@@ -13,6 +13,7 @@ NAMES = (
     "bodies",
     "queries",
     "heads",
+    "request_lines",
     "pipelines",
     "responses",
     "translation",
