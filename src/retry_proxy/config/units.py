@@ -5,6 +5,7 @@ The text may have come from a variable, so no message repeats more of it than a 
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 NUMBER = r"(?:[0-9]{1,15}(?:_[0-9]{3})*(?:\.[0-9]{0,15})?|\.[0-9]{1,15})(?:e[-+]?[0-9]{1,2})?"
 SECONDS = {
@@ -122,10 +123,8 @@ def rate(text: str) -> float:
     if not (unit or slash or value):
         return 0.0
     if not unit and slash:
-        try:
+        with suppress(ValueError):
             return value / (SECONDS.get(period) or positive_duration(period))
-        except ValueError:
-            pass
     raise ValueError("expected a rate, such as 100/s or 600/m")
 
 
