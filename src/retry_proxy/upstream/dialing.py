@@ -44,11 +44,15 @@ async def dial(
     adopt = loop.create_unix_connection if url.scheme == "unix" else loop.create_connection
     try:
         async with timeout:
-            transport, _ = await adopt(lambda: protocol, sock=await dialer.dial(url.proxy or url))
+            transport = None
             try:
+                connected = await dialer.dial(url.proxy or url)
+                transport, _ = await adopt(lambda: protocol, sock=connected)
                 return await connection.ready
             except asyncio.CancelledError:
-                transport.abort()
+                connection.connection_lost(None)  # within `adopt`, uvloop closes without a word
+                if transport is not None:
+                    transport.abort()
                 raise
     except TimeoutError:
         return timed_out(url)
