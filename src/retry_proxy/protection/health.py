@@ -169,8 +169,7 @@ class Replica:
         self.breaker: Breaker | None = None
         self.error: str | None = None  # the latest fault that the breaker heard of, in words
         self.timed_out = False  # whether that fault was a timeout
-        self.slow_start, self.latency, self.crash = SlowStart(), Latency(), Crash()
-        self.slow_start.restart(self.since, timed_out=False)  # a backlog may be waiting for it
+        self.slow_start, self.latency, self.crash = SlowStart(self.since), Latency(), Crash()
         self.in_flight, self.numbers = 0, count(1)  # of its attempts, in the order sent
         self.probes_out = 0  # clients' requests sent as probes, and not yet answered
         self._health, self._clock = health, health.clock

@@ -19,19 +19,16 @@ class SlowStart:
     window. Silence does not, since requests may be slow by nature: the window then grows.
     """
 
-    def __init__(self) -> None:
-        self.window = FLOOR
+    def __init__(self, now: float) -> None:
         self.in_flight = 0
-        self.doubles_at = inf  # unless something is answered before
         self._usual = inf  # the latency of good responses when nobody is held
-        self._baseline = inf  # what responses are compared with during the release
-        self._was_slow = False
+        self.restart(now, timed_out=False)  # a backlog may be waiting for a new replica
 
     def restart(self, now: float, timed_out: bool) -> None:
         """An upstream that `timed_out` is known to struggle, until it is as quick as it was."""
         self.window, self._was_slow = FLOOR, timed_out
-        self._baseline = self._usual if timed_out else inf
-        self.doubles_at = now + (EVIDENCE_LASTS if timed_out else DOUBLES_AFTER)
+        self._baseline = self._usual if timed_out else inf  # what responses are compared with
+        self.doubles_at = now + (EVIDENCE_LASTS if timed_out else DOUBLES_AFTER)  # unless answered
 
     def has_room(self, now: float) -> bool:
         if self.in_flight >= self.window and now >= self.doubles_at:
