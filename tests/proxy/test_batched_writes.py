@@ -13,8 +13,9 @@ import uvloop
 
 from retry_proxy.downstream import http1 as downstream
 from retry_proxy.downstream.server import ClientLimits, Server
-from retry_proxy.http.messages import WHOLE, Response
+from retry_proxy.http.messages import WHOLE, Body, Response
 from retry_proxy.http.outcome import Fault
+from retry_proxy.http.replay import Quota, Quotas, ReplayBody
 from retry_proxy.http.transport import Timeouts, UpstreamRequest
 from retry_proxy.upstream import http1 as upstream
 from tests.support.upstream import response_bytes
@@ -121,6 +122,21 @@ def test_bytes_that_come_before_a_request_is_written_are_not_its_response():
     assert uvloop.run(scenario()) == (Fault.RESET, False, False)
 
 
+@pytest.mark.parametrize(("copy_limit", "is_held"), [(0, False), (100, True)])
+def test_a_request_that_could_not_go_again_is_written_at_once(copy_limit, is_held):
+    async def scenario():
+        connection = upstream.Connection(Mock(), 4096)
+        with await connect(connection):
+            request = UpstreamRequest("POST", "/", "a", b"", Timeouts(*[5] * 4), inf)
+            request.body = ReplayBody(Body(whole=b"order"), 5, copy_limit, Quotas(Quota(100)))
+            connection.send(request)
+            held = connection.transport in connection.batch.unsent
+            connection.abort()
+            return held
+
+    assert uvloop.run(scenario()) is is_held
+
+
 def test_a_response_is_written_before_its_quiet_connection_is_closed(monkeypatch):
     monkeypatch.setattr(downstream, "QUIET_FOR", 0)
 
@@ -132,7 +148,10 @@ def test_a_response_is_written_before_its_quiet_connection_is_closed(monkeypatch
             while not connection.batch.unsent:
                 await asyncio.sleep(0)
             connection.close_if_quiet()
-            return await body_of_next(client), await asyncio.to_thread(client.is_closed)
+            body = await body_of_next(client)
+            connection.close_if_quiet()
+            # At once: a request that came in a later turn would be lost.
+            return body, connection.transport.is_closing()
 
     assert uvloop.run(scenario()) == (b"a" * 10, True)
 

@@ -160,9 +160,9 @@ class Connection(FlowControl):
             self._timer.set(since + self.server.handler.client_limits.idle)
 
     def close_if_quiet(self) -> None:
-        is_quiet = self.loop.time() - self._idle_since >= QUIET_FOR
-        if is_quiet and self._waiter and not (self.heads.unparsed or self.writable):
-            self.interrupt()
+        is_busy = self.heads.unparsed or self.writable or self.transport in self.batch.unsent
+        if self._waiter and not is_busy and self.loop.time() - self._idle_since >= QUIET_FOR:
+            self.transport.close()
 
     def interrupt(self) -> None:
         """The only way to cancel the task, since a `_waiter` must never be done."""
@@ -206,7 +206,7 @@ class Connection(FlowControl):
             self._waiter = None
             waiter.set_exception(Abort(Reason.CLIENT_TIMEOUT, "the request's head took too long"))
         else:
-            self.interrupt()
+            (self.transport.abort if self.writable else self.transport.close)()
 
     def _switch_to_http2(self, data: bytes) -> bool:
         if not frames.is_installed():

@@ -121,8 +121,7 @@ def _finder(name: bytes) -> Callable[[bytes], list[bytes]]:
 
 def listed(lines: bytes, name: bytes) -> frozenset[bytes]:
     """The members of all those values, in lower case."""
-    found = _finder(name)(lines)
-    return frozenset(items(b",".join(found).lower())) if found else NO_NAMES
+    return frozenset(items(b",".join(_finder(name)(lines)).lower()))
 
 
 def named_by(connection: bytes) -> frozenset[bytes]:

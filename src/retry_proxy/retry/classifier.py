@@ -63,7 +63,8 @@ class Classifier:
         method, policy = request.method, self.policy
         # Had a conditional write worked, its condition would now be false: a misleading 412.
         if method in policy.methods and not (
-            method in CONDITIONAL_WRITES and self._is_conditional(request)
+            method in CONDITIONAL_WRITES
+            and (self.adds_condition or any(request.header(n) is not None for n in CONDITIONS))
         ):
             return "method"
         if content and any(each.mismatch(request, content) is None for each in policy.safe_when):
@@ -148,9 +149,6 @@ class Classifier:
                 return True
         amazon = _AMZ_ATTEMPT.search(text) if (text := header("amz-sdk-request")) else None
         return amazon is not None and (number(amazon[1]) or 0) > 1
-
-    def _is_conditional(self, request: Request) -> bool:
-        return self.adds_condition or any(request.header(name) is not None for name in CONDITIONS)
 
 
 @dataclass(frozen=True, slots=True)

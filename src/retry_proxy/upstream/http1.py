@@ -101,7 +101,10 @@ class Connection(FlowControl):
         self._request, self._heard = request, False
         request.carrier, request.connection = self, self.health
         self.timer.set(deadline)
-        self.batch.add(self.transport, b"".join(parts))
+        if body is not None and body.lost:  # it cannot go again, should the upstream close first
+            self.transport.write(b"".join(parts))
+        else:
+            self.batch.add(self.transport, b"".join(parts))
         if whole is None:  # only now, so that its task runs after the head is written
             self._upload = Upload(self, request)
         return head
